@@ -1,0 +1,62 @@
+"""JSON that keeps everything a caller may send: key order, NUL, lone surrogates and large integers."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from app.errors import InvalidRequest
+
+MAX_DEPTH = 100
+
+_AS_GIVEN = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_SORTED = json.JSONEncoder(ensure_ascii=True, allow_nan=False, separators=(",", ":"), sort_keys=True)
+
+
+def encode(value: Any) -> bytes:
+    # A lone surrogate has no UTF-8 form, and Python's escape for it is also JSON's.
+    return _AS_GIVEN.encode(value).encode("utf-8", "backslashreplace")
+
+
+def canonical(value: Any) -> bytes:
+    """The same bytes for the same JSON value, whatever its spacing and key order."""
+    return _SORTED.encode(value).encode("ascii")
+
+
+def decode(data: bytes) -> Any:
+    """Reads what `encode` wrote. For anything from outside, use `parse`."""
+    return json.loads(data)
+
+
+def parse(data: bytes | str) -> Any:
+    """Reads JSON from outside, and refuses what could not be stored and returned as it came."""
+    try:
+        value = json.loads(data, parse_constant=_finite, parse_float=_finite)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise InvalidRequest(f"This is not valid JSON: {error}.") from None
+    _check_depth(value)
+    return value
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    if number - number != 0:
+        raise ValueError(f"{literal[:20]} is not a finite number")
+    return number
+
+
+def _check_depth(value: Any) -> None:
+    level: Iterable[Any] = (value,)
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = (
+            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
+        )
+    raise _too_deep()
+
+
+def _too_deep() -> InvalidRequest:
+    return InvalidRequest(f"The JSON is nested deeper than {MAX_DEPTH} levels. Flatten it.")

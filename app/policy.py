@@ -1,0 +1,43 @@
+"""What a session may tune: the server's defaults, overridden key by key."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+DEFAULT_MAX_TOKENS = 4000
+MAX_BUDGET_TOKENS = 10_000_000
+_TEN_YEARS_DAYS = 3650
+_TEN_YEARS_SECONDS = _TEN_YEARS_DAYS * 86400
+
+Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
+Budget = Annotated[int, Field(ge=1, le=MAX_BUDGET_TOKENS)]
+RetentionDays = Annotated[int, Field(ge=0, le=_TEN_YEARS_DAYS)]
+
+
+class Policy(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    echo_window_seconds: float = Field(3600, ge=0, le=_TEN_YEARS_SECONDS)
+    similarity_threshold: float | None = Field(None, ge=0, le=1)
+    polling_tools: dict[Name, Annotated[int, Field(ge=1, le=1000)]] = Field({}, max_length=200)
+
+    max_tokens: Budget | None = None
+    max_messages: int | None = Field(None, ge=1, le=1_000_000)
+    max_images: int = Field(5, ge=0, le=1000)
+    keep_recent_messages: int = Field(4, ge=0, le=1000)
+    compact: bool = True
+
+    summary_min_messages: int = Field(10, ge=0, le=1_000_000)
+    summary_every_turns: int = Field(5, ge=1, le=10_000)
+    summary_chunk_messages: int = Field(20, ge=2, le=1000)
+    summary_target_tokens: int = Field(500, ge=20, le=100_000)
+    summary_token_threshold: int | None = Field(None, ge=0, le=1_000_000_000)
+    summary_model: Name | None = None
+
+    forget_undo_seconds: float = Field(86400, ge=0, le=_TEN_YEARS_SECONDS)
+    retention_days: RetentionDays = 30
+
+    def overridden_by(self, overrides: Mapping[str, Any]) -> Self:
+        """Overrides are validated when they are stored, so this only merges."""
+        return self.model_copy(update=overrides) if overrides else self
