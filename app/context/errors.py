@@ -1,0 +1,13 @@
+from app.errors import Problem
+
+
+class BudgetTooSmall(Problem):
+    status = 422
+    code = "budget_too_small"
+
+    def __init__(self, required_tokens: int, max_tokens: int) -> None:
+        super().__init__(
+            f"The system prompt, the tools and the least that can be left of the newest input take "
+            f"{required_tokens} tokens, but max_tokens is {max_tokens}. Raise it, or shorten them.",
+            required_tokens=required_tokens,
+        )

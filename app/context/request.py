@@ -1,0 +1,112 @@
+"""What a caller asks of the context, and what comes back."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from pydantic import Field, PlainValidator, WithJsonSchema
+
+from app.messages.fields import AnyText, InputMessages, JsonObject, RequestModel, SystemMessages
+from app.messages.shapes import Message
+from app.policy import MAX_BUDGET_TOKENS, Budget, Name
+
+Part = Literal["system", "summary", "window", "recall", "input"]
+
+
+def _tool_choice(value: Any) -> str | dict[str, Any]:
+    if not isinstance(value, str | dict):
+        raise ValueError("must be a string or an object")
+    return value
+
+
+ToolChoice = Annotated[
+    str | dict[str, Any],
+    PlainValidator(_tool_choice),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object"}]}),
+]
+
+
+class ContextRequest(RequestModel):
+    max_tokens: Budget | None = Field(
+        None, description="The whole prompt: messages, tools and framing. Default: the policy's, else 4,000."
+    )
+    model: Name | None = Field(None, description="Chooses the tokenizer. Default: gpt-4o.")
+    system: SystemMessages | None = Field(None, description="Placed first, and never cut.")
+    tools: list[JsonObject] | None = None
+    tool_choice: ToolChoice | None = None
+    response_format: JsonObject | None = None
+    input: InputMessages | None = Field(
+        None, description="Placed last, and not stored. Default: the open turn's input."
+    )
+    history: Literal["new", "full"] = Field(
+        "new", description="`full`: `input` is the whole history, and only what is not stored yet is added."
+    )
+    query: AnyText | None = Field(None, description="What to recall. Default: the newest user text.")
+    recall_tokens: int | None = Field(
+        None, ge=0, le=MAX_BUDGET_TOKENS, description="The most to spend on recall. 0 turns it off."
+    )
+    turn_id: UUID | None = Field(None, strict=False, description="Build at this turn instead of the head.")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where one message of the prompt came from. `index` counts through a turn's input, then its output."""
+
+    part: Part
+    tokens: int
+    turn_id: UUID | None = None
+    index: int | None = None
+    changed: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "turn_id": self.turn_id and str(self.turn_id),
+            "index": self.index,
+            "changed": self.changed,
+            "part": self.part,
+            "tokens": self.tokens,
+        }
+
+
+@dataclass(slots=True)
+class Report:
+    turn_ids: list[UUID] = field(default_factory=list)
+    recalled_turn_ids: list[UUID] = field(default_factory=list)
+    summary_through_turn: int | None = None
+    tokens_before: int = 0
+    images_removed: int = 0
+    truncated_messages: int = 0
+    reasoning_dropped: int = 0
+    exact_count: bool = True
+    sources: list[Source] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "turn_ids": [str(turn_id) for turn_id in self.turn_ids],
+            "recalled_turn_ids": [str(turn_id) for turn_id in self.recalled_turn_ids],
+            "summary_through_turn": self.summary_through_turn,
+            "tokens_before": self.tokens_before,
+            "images_removed": self.images_removed,
+            "truncated_messages": self.truncated_messages,
+            "reasoning_dropped": self.reasoning_dropped,
+            "exact_count": self.exact_count,
+            "sources": [source.to_json() for source in self.sources],
+        }
+
+
+@dataclass(slots=True)
+class Context:
+    """A prompt that fits. Its messages may be shared with caches: copy one before changing it."""
+
+    messages: list[Message]
+    tokens: int
+    max_tokens: int
+    report: Report
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "messages": self.messages,
+            "tokens": self.tokens,
+            "max_tokens": self.max_tokens,
+            "report": self.report.to_json(),
+        }
