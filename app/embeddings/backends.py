@@ -1,0 +1,35 @@
+"""Chooses a backend. Each is imported only when chosen, since both are slow to import."""
+
+from importlib.util import find_spec
+
+from app.embeddings.embedder import Embedder
+from app.embeddings.errors import EmbedderUnavailable
+from app.settings import Settings
+
+__all__ = ["Embedder", "load_embedder"]
+
+
+def load_embedder(settings: Settings) -> Embedder:
+    """Blocks while the model downloads and loads. A cached model needs no network."""
+    if settings.embedding_backend == "sentence-transformers" and not find_spec("sentence_transformers"):
+        raise EmbedderUnavailable(
+            "sentence-transformers is not installed. Install Antiecho's `sentence-transformers` extra, "
+            "or set ANTIECHO_EMBEDDING_BACKEND=onnx."
+        )
+    try:
+        return _load(settings)
+    except EmbedderUnavailable:
+        raise
+    except Exception as error:  # tokenizers and onnxruntime raise plain `Exception` for a damaged file
+        raise EmbedderUnavailable.because(settings.embedding_model, error) from error
+
+
+def _load(settings: Settings) -> Embedder:
+    if settings.embedding_backend == "onnx":
+        from app.embeddings.onnx_backend import OnnxEmbedder
+
+        return OnnxEmbedder(settings.embedding_model)
+
+    from app.embeddings.torch_backend import SentenceTransformersEmbedder
+
+    return SentenceTransformersEmbedder(settings.embedding_model)

@@ -1,0 +1,83 @@
+"""Finds a model's ONNX files: in a folder, in the hub's cache, or on the hub."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+from app.embeddings.errors import EmbedderUnavailable
+
+_EXPORTS = {"sentence-transformers/all-MiniLM-L6-v2": "Xenova/all-MiniLM-L6-v2"}
+_GRAPHS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_TOKENIZER = "tokenizer.json"
+_POOLING = "1_Pooling/config.json"
+_LIMITS = "sentence_bert_config.json"
+_DEFAULT_MAX_TOKENS = 256
+
+Finder = Callable[[str], Path | None]
+
+
+@dataclass(frozen=True)
+class OnnxFiles:
+    graph: Path
+    tokenizer: Path
+    max_tokens: int
+    pools_first_token: bool
+
+
+def find_onnx_files(model: str) -> OnnxFiles:
+    folder = Path(model).expanduser()
+    repository = _EXPORTS.get(model, model)
+    if folder.is_dir():
+        files = _collect(lambda name: folder / name if (folder / name).is_file() else None)
+    else:
+        files = _collect(lambda name: _cached(repository, name)) or _collect(
+            lambda name: _downloaded(repository, name)
+        )
+    if files is None:
+        raise EmbedderUnavailable(
+            f"Found no {_TOKENIZER} and onnx/model.onnx for the embedding model {model}. "
+            "Check ANTIECHO_EMBEDDING_MODEL, or set ANTIECHO_EMBEDDING_BACKEND=sentence-transformers."
+        )
+    return files
+
+
+def _collect(find: Finder) -> OnnxFiles | None:
+    """The graph comes last, so a cache that has it has the rest."""
+    tokenizer = find(_TOKENIZER)
+    if tokenizer is None:
+        return None
+    limits, pooling = _read_json(find(_LIMITS)), _read_json(find(_POOLING))
+    graph = next(filter(None, map(find, _GRAPHS)), None)
+    if graph is None:
+        return None
+    return OnnxFiles(
+        graph,
+        tokenizer,
+        max_tokens=limits.get("max_seq_length") or _DEFAULT_MAX_TOKENS,
+        pools_first_token=bool(pooling.get("pooling_mode_cls_token")) or pooling.get("pooling_mode") == "cls",
+    )
+
+
+def _cached(repository: str, name: str) -> Path | None:
+    found = try_to_load_from_cache(repository, name)
+    return Path(found) if isinstance(found, str) else None
+
+
+def _downloaded(repository: str, name: str) -> Path | None:
+    try:
+        return Path(hf_hub_download(repository, name))
+    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        # Mirrors answer 403 for a file that they lack, which the client reports as the cause.
+        refusal = error if isinstance(error, HfHubHTTPError) else error.__cause__
+        if isinstance(refusal, HfHubHTTPError) and refusal.response.status_code in (401, 403, 404):
+            return None
+        raise
+
+
+def _read_json(path: Path | None) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path else {}
