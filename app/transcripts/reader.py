@@ -1,0 +1,130 @@
+"""Saved transcripts as one stream of OpenAI-shaped messages."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
+
+from app.messages.shapes import Message, fault_of
+from app.transcripts.dialects import is_message, to_openai
+from app.transcripts.lines import BadLine, Line, Readable, decoded_lines
+from app.transcripts.records import Record, records_in
+
+MAX_INTERLEAVED = 200
+
+_LIST_FIELDS = (
+    *("messages", "conversations", "conversation", "chat_messages", "history", "chat", "dialog", "dialogue"),
+    *("turns", "items", "contents", "data"),
+)
+_SESSION_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "conversationId", "sessionId")
+_NO_TRANSCRIPT = "This is no message, list of messages or object with `messages`."
+
+
+class Entry(NamedTuple):
+    """`conversation` and `position` count from 0, as saved: messages made from one share its position."""
+
+    conversation: int
+    position: int
+    line: int
+    message: Message
+
+
+@dataclass
+class _Conversation:
+    number: int
+    length: int = 0
+
+
+def read_transcript(file: Readable) -> Iterator[Entry | BadLine]:
+    """Every message of a binary file in order, and a `BadLine` for whatever had to be skipped."""
+    return entries_in(decoded_lines(file))
+
+
+def entries_in(lines: Iterable[Line | BadLine]) -> Iterator[Entry | BadLine]:
+    reader = _Reader()
+    for record in records_in(lines):
+        if isinstance(record, BadLine):
+            yield record
+        else:
+            yield from reader.read(record)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._count = 0
+        self._by_session: LRUCache[str, _Conversation] = LRUCache(MAX_INTERLEAVED)
+
+    def read(self, record: Record) -> Iterator[Entry | BadLine]:
+        line, value = record
+        items = _items_of(value)
+        if items is not None:
+            self._by_session.pop("", None)
+            yield from self._read_list(line, items)
+        elif is_message(message := _unwrapped(value)):
+            session = next((str(value[name]) for name in _SESSION_FIELDS if value.get(name) is not None), "")
+            if session not in self._by_session:
+                self._by_session[session] = self._start()
+            yield from _entries(self._by_session[session], line, message, "This message")
+        else:
+            yield BadLine(line, _NO_TRANSCRIPT)
+
+    def _read_list(self, line: int, items: list[Any]) -> Iterator[Entry | BadLine]:
+        if any(_items_of(item) is not None for item in items) and not is_message(items[0]):
+            for item in items:
+                yield from self.read(Record(line, item))
+        elif items and not any(is_message(_unwrapped(item)) for item in items):
+            yield BadLine(line, _NO_TRANSCRIPT)
+        else:
+            conversation = self._start()
+            for index, item in enumerate(items):
+                place = f"Message {index} of conversation {conversation.number}"
+                yield from _entries(conversation, line, _unwrapped(item), place)
+
+    def _start(self) -> _Conversation:
+        self._count += 1
+        return _Conversation(self._count - 1)
+
+
+def _entries(conversation: _Conversation, line: int, saved: Any, place: str) -> Iterator[Entry | BadLine]:
+    conversation.length += 1
+    for message in to_openai(saved):
+        if fault := fault_of(message):
+            yield BadLine(line, f"{place} {fault}.")
+        else:
+            yield Entry(conversation.number, conversation.length - 1, line, message)
+
+
+def _unwrapped(value: Any) -> Any:
+    """Event logs and completion choices keep the message under `message`."""
+    if isinstance(value, dict) and "role" not in value and is_message(value.get("message")):
+        return value["message"]
+    return value
+
+
+def _items_of(value: Any) -> list[Any] | None:
+    """The messages or conversations that this value holds, if it is a container."""
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, dict) or "role" in value or "call_id" in value:
+        return None
+    fields = {name.lower(): field for name, field in value.items()}
+    request, response = (_object_or(fields.get(name), fields) for name in ("request", "response"))
+    lists = (request[name] for name in (*_LIST_FIELDS, "input") if isinstance(request.get(name), list))
+    asked, answer = next(lists, None), _answer_in(response)
+    if asked is None and isinstance(request.get("input"), str) and answer:
+        asked = [{"role": "user", "content": request["input"]}]
+    return None if asked is None and not answer else [*(asked or ()), *answer]
+
+
+def _answer_in(response: dict[str, Any]) -> list[Any]:
+    """The reply that a log keeps beside its request."""
+    if isinstance(choices := response.get("choices"), list):
+        return choices[:1]
+    if isinstance(output := response.get("output"), list) and all(is_message(item) for item in output):
+        return output
+    return [response] if response.get("role") == "assistant" else []
+
+
+def _object_or(value: Any, default: dict[str, Any]) -> dict[str, Any]:
+    return value if isinstance(value, dict) else default
