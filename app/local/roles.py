@@ -1,6 +1,9 @@
-"""The command line of an Antiecho process."""
+"""How to start an Antiecho process."""
 
 import sys
+
+# Processes that share this folder report their metrics as one. It is read when prometheus_client loads.
+METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 def antiecho_command(*arguments: str) -> list[str]:

@@ -1,0 +1,106 @@
+"""A data folder has one owner at a time: `serve`, or a short command. Its lock file says which."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
+
+import psutil
+from pydantic import BaseModel, ValidationError
+
+from app.errors import SetupError
+from app.local.leftovers import kill_tagged
+from app.local.postgres import Postgres
+from app.local.server import EmbeddedServer
+from app.local.valkey import Valkey
+from app.settings import Settings
+
+UrlName: TypeAlias = Literal["database_url", "redis_url"]
+WAIT_SECONDS = 120
+
+
+class Owner(BaseModel):
+    pid: int
+    serving: bool
+    # Of the embedded servers, once they are ready. A configured URL may hold a password, and is left out.
+    urls: dict[UrlName, str] | None = None
+
+
+class DataDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().resolve()
+        self.servers: dict[UrlName, EmbeddedServer] = {}
+        self._serving = False
+        self._claimed = False
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = os.open(self.path / "antiecho.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        except OSError as error:
+            raise SetupError(
+                f"Can't use {self.path} as the data folder: {error.strerror}. Choose another with --data-dir."
+            ) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._claimed:
+            os.ftruncate(self._lock, 0)
+        os.close(self._lock)
+
+    def try_claim(self, *, serving: bool) -> bool:
+        """The kernel drops the lock when its holder dies, so it is never stale."""
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        self._claimed, self._serving = True, serving
+        self._announce(None)
+        kill_tagged(self.path)
+        return True
+
+    def running_serve(self) -> Owner | None:
+        try:
+            owner = Owner.model_validate_json(os.pread(self._lock, 4096, 0))
+        except ValidationError:
+            return None
+        return owner if owner.serving and psutil.pid_exists(owner.pid) else None
+
+    def still_busy(self) -> SetupError:
+        return SetupError(f"Another command has held {self.path} for {WAIT_SECONDS} s. Let it finish first.")
+
+    @contextmanager
+    def running_servers(self, settings: Settings, wanted: list[UrlName]) -> Iterator[Settings]:
+        """Starts a server for each wanted URL, and migrates. Only for the folder's owner."""
+        from app.storage.migrate import migrate
+
+        with ExitStack() as running:
+            for name in wanted:
+                server = self.servers[name] = self._server_for(name)
+                running.callback(server.close)
+                server.start()
+            urls = {name: server.url for name, server in self.servers.items()}
+            settings = with_urls(settings, urls)
+            if self._serving or "database_url" in urls:
+                migrate(settings.required("database_url"))
+            self._announce(urls)
+            yield settings
+
+    def _server_for(self, name: UrlName) -> EmbeddedServer:
+        return Postgres(self.path / "postgres") if name == "database_url" else Valkey(self.path / "valkey")
+
+    def _announce(self, urls: dict[UrlName, str] | None) -> None:
+        os.ftruncate(self._lock, 0)
+        owner = Owner(pid=os.getpid(), serving=self._serving, urls=urls)
+        os.pwrite(self._lock, owner.model_dump_json().encode(), 0)
+
+
+def unset_urls(settings: Settings) -> list[UrlName]:
+    names: list[UrlName] = ["database_url", "redis_url"]
+    return [name for name in names if getattr(settings, name) is None]
+
+
+def with_urls(settings: Settings, urls: dict[UrlName, str]) -> Settings:
+    return settings.model_copy(update={str(name): url for name, url in urls.items()})

@@ -1,0 +1,112 @@
+"""The whole service on one machine: what `antiecho serve` runs."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from app.errors import SetupError
+from app.local.address import Address
+from app.local.data_dir import WAIT_SECONDS, DataDir, unset_urls
+from app.local.leftovers import TAG_VARIABLE, kill_tagged, tag_of
+from app.local.process import Child, wait_until
+from app.local.roles import METRICS_VARIABLE, antiecho_command
+from app.local.signals import StopRequests
+from app.local.supervisor import Supervisor
+from app.settings import ENV_PREFIX, Settings
+
+_READY_SECONDS = 180
+_EXIT_SECONDS = 5
+_TICK_SECONDS = 0.25
+# make passes on a signal that its whole group got, so one request to stop can arrive twice.
+_ECHOED_SIGNAL_SECONDS = 0.5
+
+
+def run_stack(
+    settings: Settings, host: str, port: int, on_ready: Callable[[Address, Path], None]
+) -> NoReturn:
+    """Runs until a signal, and then stops everything: the API first, the database last."""
+    stops = StopRequests()
+    with DataDir(settings.data_dir) as folder:
+        _claim(folder)
+        address = Address.free(host, port)
+        with folder.running_servers(settings, unset_urls(settings)) as reachable:
+            from app.web.open_mode import check_bind
+
+            check_bind(reachable, host)
+            with _running_roles(folder, address, settings.drain_seconds, stops) as roles:
+                _wait_until_ready(roles[0], address)
+                on_ready(address, folder.path)
+                supervisor = Supervisor([*folder.servers.values(), *roles])
+                while True:
+                    supervisor.restart_the_dead()
+                    time.sleep(_TICK_SECONDS)
+
+
+def _claim(folder: DataDir) -> None:
+    started = time.monotonic()
+    while not folder.try_claim(serving=True):
+        waited = time.monotonic() - started
+        # A server that was killed a moment ago may not have let go yet.
+        if waited > 1 and (other := folder.running_serve()):
+            raise SetupError(
+                f"Antiecho is already running on {folder.path} (process {other.pid}). "
+                "Stop it, or choose another folder with --data-dir."
+            )
+        if waited > WAIT_SECONDS:
+            raise folder.still_busy()
+        time.sleep(0.1)
+
+
+@contextmanager
+def _running_roles(
+    folder: DataDir, address: Address, drain_seconds: float, stops: StopRequests
+) -> Iterator[list[Child]]:
+    env = _environment(folder)
+    roles = [
+        Child("api", antiecho_command("api", "--host", address.host, "--port", str(address.port)), env),
+        Child("worker", antiecho_command("worker"), env),
+        Child("beat", antiecho_command("beat"), env),
+    ]
+    try:
+        for role in roles:
+            role.start()
+        yield roles
+    finally:
+        _drain(roles, drain_seconds, stops)
+        kill_tagged(folder.path)
+
+
+def _drain(roles: list[Child], drain_seconds: float, stops: StopRequests) -> None:
+    """A second Ctrl-C ends the wait. Only the API gets long: an unfinished job is simply run again."""
+    api, *others = roles
+    for role in roles:
+        role.ask_to_stop()
+    api.wait(_ECHOED_SIGNAL_SECONDS)
+    seen = stops.count
+    wait_until(lambda: stops.count > seen or not api.running, drain_seconds + _EXIT_SECONDS)
+    wait_until(lambda: stops.count > seen or not any(role.running for role in others), _EXIT_SECONDS)
+    for role in roles:
+        role.kill()
+
+
+def _environment(folder: DataDir) -> dict[str, str]:
+    run = folder.path / "antiecho-run"
+    shutil.rmtree(run, ignore_errors=True)
+    run.mkdir(mode=0o700)
+    (run / "metrics").mkdir()
+    return {
+        **os.environ,
+        **{f"{ENV_PREFIX}{name.upper()}": server.url for name, server in folder.servers.items()},
+        TAG_VARIABLE: tag_of(folder.path),
+        METRICS_VARIABLE: str(run / "metrics"),
+    }
+
+
+def _wait_until_ready(api: Child, address: Address) -> None:
+    settled = wait_until(lambda: not api.running or address.is_ready(), _READY_SECONDS, interval=0.1)
+    if not settled or not api.running:
+        raise SetupError("The API did not become ready. The lines above say why.")
