@@ -1,5 +1,6 @@
 """The root of the exception tree. Each feature names its own errors below `Problem`."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 
@@ -34,3 +35,18 @@ class StorageUnavailable(Problem):
 
 class SetupError(Exception):
     """The installation can't run as configured. Commands print it as one line and exit."""
+
+
+def describe_invalid(errors: Sequence[Mapping[str, Any]], *within: str) -> str:
+    """Pydantic's first few errors as sentences that name the field. Values are never quoted."""
+    sentences = []
+    for error in errors[:5]:
+        path = [*within, *(str(part)[:60] for part in error["loc"])]
+        name = ".".join(
+            path[1:] if len(path) > 1 and path[0] in ("body", "query", "path", "header") else path
+        )
+        if error["type"] == "extra_forbidden":
+            sentences.append(f"`{name}` is not a known field; remove it or check its spelling.")
+        else:
+            sentences.append(f"`{name or 'body'}`: {error['msg'].removeprefix('Value error, ')}.")
+    return " ".join(sentences)

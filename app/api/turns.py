@@ -1,0 +1,81 @@
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from fastapi import Query, Response
+
+from app.echo.verdict import Verdict
+from app.messages.shapes import Message
+from app.turns import reading
+from app.turns.errors import IdempotencyKeyMissing
+from app.turns.paging import Page, Paging
+from app.turns.requests import CompleteRequest, EchoCheckRequest, FailRequest, HeartbeatRequest, TurnRequest
+from app.turns.view import TurnJson, TurnResult
+from app.web.calls import Reading, SessionCall, Writing
+from app.web.responses import JsonResponse, write_response
+from app.web.routing import json_router
+
+router = json_router("Turns")
+
+
+class TurnPaging(Paging):
+    branch: Literal["active", "all"] = "active"
+
+
+@router.post("/turns", status_code=201, response_model=TurnJson)
+async def record_turn(call: Writing, body: TurnRequest) -> Response:
+    """Records a turn whole, or opens it when `output` is left out. Needs an `Idempotency-Key`."""
+    if call.key is None:
+        raise IdempotencyKeyMissing
+    result = await call.services.recorder.submit(call.ref, call.key, body, call.request.is_disconnected)
+    return await _respond(call, result, 201)
+
+
+@router.post("/turns/{turn_id}/complete", response_model=TurnJson)
+async def complete_turn(call: Writing, turn_id: UUID, body: CompleteRequest) -> Response:
+    """Gives an open turn its output. Repeating it replays."""
+    return await _respond(call, await call.services.leases.complete(call.ref, turn_id, body))
+
+
+@router.post("/turns/{turn_id}/fail", response_model=TurnJson)
+async def fail_turn(call: Writing, turn_id: UUID, body: FailRequest) -> Response:
+    """Frees the session. The same key opens the turn again."""
+    return await _respond(call, await call.services.leases.fail(call.ref, turn_id, body))
+
+
+@router.post("/turns/{turn_id}/heartbeat", response_model=TurnJson)
+async def renew_lease(call: Writing, turn_id: UUID, body: HeartbeatRequest) -> Response:
+    """Starts the lease's time afresh."""
+    return await _respond(call, await call.services.leases.heartbeat(call.ref, turn_id, body.lease_id))
+
+
+@router.get("/turns", response_model=Page[TurnJson])
+async def list_turns(call: Reading, paging: Annotated[TurnPaging, Query()]) -> Response:
+    """The active branch, or with `branch=all` the whole tree, open and failed turns included."""
+    return JsonResponse(
+        await reading.list_turns(call.services.history, call.ref, paging, paging.branch == "all")
+    )
+
+
+@router.get("/turns/{turn_id}", response_model=TurnJson)
+async def get_turn(call: Reading, turn_id: UUID) -> Response:
+    return JsonResponse(await reading.get_turn(call.services.history, call.ref, turn_id))
+
+
+@router.get("/messages", response_model=Page[Message])
+async def list_messages(call: Reading, last: Annotated[int | None, Query(ge=0)] = None) -> Response:
+    """The active branch's visible messages, oldest first and uncompacted."""
+    page: Page[Any] = {
+        "items": await reading.visible_messages(call.services.history, call.ref, last),
+        "next": None,
+    }
+    return JsonResponse(page)
+
+
+@router.post("/echo-check", response_model=Verdict)
+async def check_echo(call: Reading, body: EchoCheckRequest) -> Response:
+    """Judges a draft against the active branch, and stores nothing."""
+    return JsonResponse((await call.services.previews.echo_check(call.ref, body)).model_dump())
+
+
+async def _respond(call: SessionCall, result: TurnResult, status: int = 200) -> Response:
+    return write_response(await result.to_json(call.services.history), result.replayed, status)

@@ -1,0 +1,80 @@
+"""A line of turns from the root to one tip."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from app.history.bodies import Body
+from app.messages.shapes import Message
+from app.policy import Policy
+
+
+class Place(NamedTuple):
+    """Where a completed turn stands, without its text.
+
+    Depths start at 1 and rise along a branch. They and the running totals count every turn that
+    was ever before this one, so hiding or deleting a turn moves nothing.
+    """
+
+    id: UUID
+    turn_number: int
+    depth: int
+    revision: int
+    tokens: int
+    tokens_through: int
+    messages_through: int
+    created_at: datetime
+    ignore_set_id: int | None
+
+
+def place_columns(table: str) -> str:
+    return ", ".join(f"{table}.{name}" for name in Place._fields)
+
+
+class Turn(NamedTuple):
+    place: Place
+    body: Body
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.body.input + self.body.output
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """The active path down to `shared_depth`, and then `side_ids`. The tip itself may be hidden."""
+
+    conversation_id: int
+    version: int
+    policy: Policy
+    tip: Place | None
+    shared_depth: int
+    side_ids: tuple[UUID, ...]
+    ignored: frozenset[UUID]
+    is_active: bool
+
+    @property
+    def depth(self) -> int:
+        return self.tip.depth if self.tip else 0
+
+    @property
+    def sql_arguments(self) -> tuple[int, int, tuple[UUID, ...], tuple[UUID, ...]]:
+        """$1 to $4 of `visible_turns_sql`."""
+        return self.conversation_id, self.shared_depth, self.side_ids, tuple(self.ignored)
+
+
+def visible_turns_sql(columns: str, where: str = "true", order_and_limit: str = "") -> str:
+    """A query for a branch's turns that are neither forgotten nor ignored. The table is called `t`.
+
+    Each half is limited on its own, so that a tail is a short index scan.
+    """
+    select = (
+        f"SELECT {columns} FROM conversation_turns t "
+        f"WHERE t.forget_id IS NULL AND t.id <> ALL($4::uuid[]) AND ({where})"
+    )
+    return (
+        f"({select} AND t.conversation_id = $1 AND t.on_path AND t.depth <= $2 {order_and_limit}) UNION ALL "
+        f"({select} AND t.id = ANY($3::uuid[]) AND cardinality($3::uuid[]) > 0 {order_and_limit}) "
+        f"{order_and_limit}"
+    )

@@ -1,0 +1,89 @@
+"""Works through the jobs that are due."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from time import monotonic
+
+import structlog
+from prometheus_client import Counter
+
+from app.errors import Problem, StorageUnavailable
+from app.jobs import queue
+from app.jobs.queue import Job, JobPostponed
+from app.settings import Settings
+from app.storage.database import Database
+
+Handler = Callable[[Job], Awaitable[None]]
+
+_LANES = 4  # several at once, so that a slow summary model does not hold up indexing
+_POLL_SECONDS = 0.25
+
+_log = structlog.get_logger()
+_JOBS = Counter("antiecho_jobs", "Job runs, by how they ended.", ["kind", "outcome"])
+
+
+class JobRunner:
+    def __init__(self, database: Database, settings: Settings, handlers: Mapping[str, Handler]) -> None:
+        self._database = database
+        self._settings = settings
+        self._handlers = handlers
+
+    async def drain(self, seconds: float) -> bool:
+        """Claims jobs for up to `seconds`, and sees them through. True if it stopped for lack of time."""
+        deadline = monotonic() + seconds
+        running: set[asyncio.Task[None]] = set()
+        try:
+            while True:
+                # While a long job keeps this worker busy anyway, others still get their turn.
+                if running and all(task.done() for task in running) and monotonic() > deadline:
+                    return True
+                running = {task for task in running if not task.done()}
+                if len(running) < _LANES and (monotonic() <= deadline or len(running) == 1):
+                    jobs = await queue.claim(
+                        self._database, _LANES - len(running), self._settings.job_lease_seconds
+                    )
+                    running |= {asyncio.create_task(self._run(job)) for job in jobs}
+                if not running:
+                    return False
+                await asyncio.wait(running, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await asyncio.gather(*running)
+
+    async def _run(self, job: Job) -> None:
+        try:
+            outcome = await self._attempt(job)
+        except StorageUnavailable:
+            outcome = "interrupted"  # its claim runs out, and it comes due again
+        _JOBS.labels(job.kind, outcome).inc()
+
+    async def _attempt(self, job: Job) -> str:
+        max_attempts = self._settings.job_max_attempts
+        if job.attempts > max_attempts:
+            await queue.fail(self._database, job, "worker_lost", max_attempts)
+            return "parked"
+        try:
+            await self._run_renewing(job)
+        except JobPostponed as postponed:
+            await queue.postpone(self._database, job, postponed.seconds)
+            return "postponed"
+        except StorageUnavailable:
+            await queue.postpone(self._database, job, 1)
+            return "postponed"
+        except Exception as error:  # noqa: BLE001 (any failure goes to the job's row, to be retried)
+            # An exception's own text may quote a message.
+            cause = error.code if isinstance(error, Problem) else type(error).__name__
+            parked = await queue.fail(self._database, job, cause, max_attempts)
+            _log.warning("job_failed", job_id=job.id, kind=job.kind, parked=parked, exc_info=error)
+            return "parked" if parked else "failed"
+        await queue.finish(self._database, job)
+        return "done"
+
+    async def _run_renewing(self, job: Job) -> None:
+        lease = self._settings.job_lease_seconds
+        work = asyncio.ensure_future(self._handlers[job.kind](job))
+        try:
+            while not (await asyncio.wait([work], timeout=lease / 3))[0]:
+                await queue.extend(self._database, job, lease)
+            work.result()
+        finally:
+            work.cancel()

@@ -1,0 +1,46 @@
+"""Field types for request models. They hand the caller's JSON through untouched."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, PlainValidator, WithJsonSchema
+
+from app.messages.shapes import Message, as_messages
+
+
+class RequestModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def _json_object(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError("must be an object")
+    return value
+
+
+def _any_text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("must be a string")
+    return value
+
+
+_MESSAGE_SCHEMA = {
+    "type": "object",
+    "description": "An OpenAI chat message, or an item of the Responses API.",
+    "examples": [{"role": "user", "content": "Where is order 12?"}],
+}
+_MESSAGES_SCHEMA = WithJsonSchema(
+    {"anyOf": [{"type": "string"}, _MESSAGE_SCHEMA, {"type": "array", "items": _MESSAGE_SCHEMA}]}
+)
+
+InputMessages = Annotated[
+    list[Message], PlainValidator(partial(as_messages, role_of_text="user")), _MESSAGES_SCHEMA
+]
+OutputMessages = Annotated[
+    list[Message], PlainValidator(partial(as_messages, role_of_text="assistant")), _MESSAGES_SCHEMA
+]
+SystemMessages = Annotated[
+    list[Message], PlainValidator(partial(as_messages, role_of_text="system")), _MESSAGES_SCHEMA
+]
+JsonObject = Annotated[dict[str, Any], PlainValidator(_json_object), WithJsonSchema({"type": "object"})]
+AnyText = Annotated[str, PlainValidator(_any_text), WithJsonSchema({"type": "string"})]

@@ -1,0 +1,39 @@
+"""Puts the web application together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from app.api import health, sessions, turns
+from app.logs import configure_logging
+from app.services import Services
+from app.settings import load_settings
+from app.web.problems import handle_problems
+
+
+def create_app() -> FastAPI:
+    settings = load_settings()
+    configure_logging(settings)
+    services = Services(settings)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await services.warm_up()
+        yield
+        await services.close()
+
+    app = FastAPI(
+        title="Antiecho",
+        summary="Turns recorded once, echoes caught, prompts that fit.",
+        version=version("antiecho"),
+        lifespan=lifespan,
+        redirect_slashes=False,
+        redoc_url=None,
+    )
+    app.state.services = services
+    handle_problems(app)
+    for module in (turns, sessions, health):
+        app.include_router(module.router)
+    return app

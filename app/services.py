@@ -1,0 +1,47 @@
+"""Puts the services together, for the web application and for the workers."""
+
+import asyncio
+
+from app.context.manager import ContextWindowManager
+from app.echo.middleware import ResponseDeduplicationMiddleware
+from app.embeddings.service import EmbeddingService
+from app.history.reader import History
+from app.jobs.broker import Nudger
+from app.messages.tokens import count_text
+from app.settings import Settings
+from app.storage.database import Database
+from app.turns.cost import load_prices
+from app.turns.leases import Leases
+from app.turns.lock import MemoryLockService
+from app.turns.previews import Previews
+from app.turns.recorder import TurnRecorder
+from app.turns.writer import SessionWriter
+
+
+class Services:
+    """Nothing connects until it is used."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings)
+        self.history = History(self.database, settings.policy)
+        self.embeddings = EmbeddingService(settings)
+        self.nudger = Nudger(settings)
+        self.locks = MemoryLockService(settings)
+        self.writer = SessionWriter(self.history, self.locks, self.nudger)
+        self.echoes = ResponseDeduplicationMiddleware(self.history, self.embeddings)
+        self.contexts = ContextWindowManager(self.database, self.history, self.embeddings)
+        self.previews = Previews(self.history, self.contexts, self.echoes)
+        self.recorder = TurnRecorder(settings, self.history, self.writer, self.echoes, self.previews)
+        self.leases = Leases(settings, self.history, self.writer, self.echoes)
+
+    async def warm_up(self) -> None:
+        """Loads what would otherwise stall the event loop in the first request."""
+        self.embeddings.start()
+        await asyncio.gather(asyncio.to_thread(count_text, ""), asyncio.to_thread(load_prices))
+
+    async def close(self) -> None:
+        await self.nudger.close()
+        await self.embeddings.close()
+        await self.locks.close()
+        await self.database.close()

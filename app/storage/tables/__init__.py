@@ -1,0 +1,9 @@
+"""The declared schema. A test holds the migrations to it."""
+
+from sqlmodel import SQLModel
+
+from app.storage.tables import access, forgetting, jobs, sessions, turns
+
+metadata = SQLModel.metadata
+
+__all__ = ["access", "forgetting", "jobs", "metadata", "sessions", "turns"]

@@ -1,0 +1,46 @@
+from datetime import datetime
+from uuid import UUID
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY
+from sqlmodel import SQLModel
+
+from app.storage.tables.columns import Timestamp, column, conversation_reference, identity
+
+
+class IgnoreSet(SQLModel, table=True):
+    """Never changed, so a turn and all that inherit from it share one row."""
+
+    __tablename__ = "ignore_sets"
+    __table_args__ = (sa.Index("ignore_sets_by_conversation", "conversation_id"),)
+
+    id: int = identity()
+    conversation_id: int = conversation_reference()
+    turn_ids: list[UUID] = column(ARRAY(sa.Uuid))
+
+
+class Forget(SQLModel, table=True):
+    """Hides the turns that carry its id. They come back on undo, or are erased at `erase_at`."""
+
+    __tablename__ = "forgets"
+    __table_args__ = (
+        sa.Index("forgets_by_conversation", "conversation_id", "id"),
+        sa.Index("forgets_to_erase", "erase_at", postgresql_where=sa.text("NOT erased")),
+    )
+
+    id: int = identity()
+    conversation_id: int = conversation_reference()
+    erase_at: datetime = column(Timestamp)
+    erased: bool = column(sa.Boolean, default="false")
+
+
+class ForgottenMessage(SQLModel, table=True):
+    """The keyed digest of a forgotten or erased message, to recognise it when a client resends it."""
+
+    __tablename__ = "forgotten_messages"
+    __table_args__ = (sa.Index("forgotten_messages_by_digest", "conversation_id", "digest"),)
+
+    id: int = identity()
+    conversation_id: int = conversation_reference()
+    digest: int = column(sa.BigInteger)
+    forget_id: int | None = column(sa.BigInteger, null=True)

@@ -1,0 +1,58 @@
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB
+from sqlmodel import SQLModel
+
+from app.storage.tables.columns import Timestamp, column, conversation_reference, identity
+
+
+class Conversation(SQLModel, table=True):
+    """A session. Every write to it raises `version`, which is how a stale writer is refused."""
+
+    __tablename__ = "conversations"
+    __table_args__ = (sa.UniqueConstraint("tenant", "session_id", name="one_conversation_per_session"),)
+
+    id: int = identity()
+    tenant: str = column(sa.Text)
+    session_id: str = column(sa.Text)
+    version: int = column(sa.BigInteger, default="0")
+    next_number: int = column(sa.Integer, default="1")
+    head_id: UUID | None = column(sa.Uuid, null=True)
+    policy: dict[str, Any] = column(JSONB, default="'{}'")
+    turn_count: int = column(sa.Integer, default="0")
+    tokens: int = column(sa.BigInteger, default="0")
+    cost_cents: float = column(sa.Double, default="0")
+    echoes: int = column(sa.BigInteger, default="0")
+    replays: int = column(sa.BigInteger, default="0")
+    tokens_saved: int = column(sa.BigInteger, default="0")
+    created_at: datetime = column(Timestamp, default="now()")
+    last_turn_at: datetime | None = column(Timestamp, null=True)
+    archived_at: datetime | None = column(Timestamp, null=True)
+
+
+class IdempotencyKey(SQLModel, table=True):
+    """Points to a turn, or holds another write's response. With neither, that was erased."""
+
+    __tablename__ = "idempotency_keys"
+    __table_args__ = (sa.PrimaryKeyConstraint("conversation_id", "digest", name="one_write_per_key"),)
+
+    conversation_id: int = conversation_reference(primary=True)
+    digest: bytes = column(sa.LargeBinary, primary=True)
+    fingerprint: bytes = column(sa.LargeBinary)
+    turn_id: UUID | None = column(sa.Uuid, null=True)
+    response: bytes | None = column(sa.LargeBinary, null=True)
+
+
+class Waiter(SQLModel, table=True):
+    """A place in the line behind an open turn. It lapses unless its request renews it."""
+
+    __tablename__ = "waiters"
+    __table_args__ = (sa.Index("waiters_in_line", "conversation_id", "id"),)
+
+    id: int = identity()
+    conversation_id: int = conversation_reference()
+    created_at: datetime = column(Timestamp, default="now()")
+    expires_at: datetime = column(Timestamp)

@@ -1,0 +1,68 @@
+"""What happens to a turn when it gets its output, whether it was opened first or is recorded whole."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from prometheus_client import Counter
+
+from app.echo.middleware import ResponseDeduplicationMiddleware
+from app.history.bodies import Body
+from app.history.branch import Branch, Place
+from app.history.rows import TurnRow
+from app.offload import run_sized
+from app.turns.change import TurnWrite
+from app.turns.content import Side
+from app.turns.cost import add_costs, cost_cents_of
+from app.turns.errors import EchoRejected
+from app.turns.requests import OnEcho, Spend
+
+ECHOES = Counter("antiecho_echoes", "Echoes caught, by kind and by what became of them.", ["kind", "action"])
+_TURNS = Counter("antiecho_turns", "Turns completed.")
+
+
+async def judged_write(
+    echoes: ResponseDeduplicationMiddleware, branch: Branch, row: TurnRow, body: Body, on_echo: OnEcho
+) -> TurnWrite:
+    data = body.encode()
+    judgement = await echoes.judge(branch, body, row.created_at)
+    verdict = judgement.verdict
+    if verdict.is_echo and on_echo == "reject":
+        ECHOES.labels(verdict.kind, "rejected").inc()
+        raise EchoRejected(verdict)
+    row.reply_hash = judgement.reply_hash
+    if found := verdict.model_dump(exclude_defaults=True):
+        body.details["echo"] = found
+        data = await run_sized(body.size, body.encode)
+    return TurnWrite(row, body, data, is_echo=verdict.is_echo)
+
+
+def complete_row(row: TurnRow, output: Side, parent: Place | None, now: datetime) -> None:
+    output.add_to(row)
+    row.attach_below(parent)
+    row.status = "COMPLETED"
+    row.on_path = True
+    row.agent_response_hash = output.text_hash
+    row.completed_at = now
+    if row.opened_at:
+        row.processing_time_ms = max(0, (now - row.opened_at) // timedelta(milliseconds=1))
+
+
+def spend_details(spend: Spend) -> dict[str, Any]:
+    return {
+        name: value for name, value in (("usage", spend.usage), ("model", spend.model)) if value is not None
+    }
+
+
+def charge(write: TurnWrite, spend: Spend) -> None:
+    """A turn's cost adds up over its attempts. A model named when it was opened prices later usage."""
+    if spend.usage and not spend.model:
+        spend = Spend(usage=spend.usage, model=write.body.details.get("model"), cost_cents=spend.cost_cents)
+    cost = cost_cents_of(spend)
+    write.row.cost_cents = add_costs(write.row.cost_cents, cost)
+    write.cost_cents = cost or 0
+
+
+def count_completed(body: Body) -> None:
+    _TURNS.inc()
+    if (echo := body.details.get("echo")) and echo.get("is_echo"):
+        ECHOES.labels(echo["kind"], "flagged").inc()

@@ -1,0 +1,50 @@
+"""Everything that a turn's row derives from its messages."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Self
+
+from app.history.images import image_hashes_in, take_images
+from app.history.rows import TurnRow
+from app.messages.calls import calls_of
+from app.messages.identity import identity_of
+from app.messages.shapes import Message
+from app.messages.text import text_of
+from app.messages.tokens import count_messages
+from app.storage.digests import Digests
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """A turn's input or its output, ready to store."""
+
+    messages: list[Message]
+    images: dict[bytes, bytes]
+    tokens: int
+    text_hash: bytes
+    message_digests: list[int]
+
+    @classmethod
+    def of(cls, messages: list[Message], digests: Digests) -> Self:
+        stored, images = take_images(messages)
+        return cls(
+            messages=stored,
+            images=images,
+            tokens=count_messages(stored),
+            text_hash=_text_hash(messages),
+            message_digests=[digests.as_bigint(identity_of(message)) for message in messages],
+        )
+
+    def add_to(self, row: TurnRow) -> None:
+        row.tokens += self.tokens
+        row.message_digests = row.message_digests + self.message_digests
+        row.image_hashes = list(dict.fromkeys(row.image_hashes + image_hashes_in(self.messages)))
+
+
+def _text_hash(messages: list[Message]) -> bytes:
+    """SHA-256 of the texts and calls, one a line. For a plain string, that is the string's own hash."""
+    lines: list[str] = []
+    for message in messages:
+        lines += filter(None, [text_of(message)])
+        lines += (f"{call.name}({call.arguments})" for call in calls_of(message))
+    return sha256("\n".join(lines).encode("utf-8", "surrogatepass")).digest()

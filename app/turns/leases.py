@@ -1,0 +1,121 @@
+"""What the holder of an open turn can do: complete it, fail it, or keep it."""
+
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from uuid import UUID
+
+from app.echo.middleware import ResponseDeduplicationMiddleware
+from app.errors import InvalidRequest
+from app.history.bodies import Body
+from app.history.reader import History
+from app.history.rows import TurnRow, require_row
+from app.history.sessions import Session, SessionRef
+from app.history.tree import branch_at
+from app.messages import codec
+from app.offload import run_sized
+from app.settings import Settings
+from app.storage.database import Connection, Executor
+from app.turns.change import Change, TurnWrite
+from app.turns.completion import charge, complete_row, count_completed, judged_write, spend_details
+from app.turns.content import Side
+from app.turns.errors import LeaseLost, TurnAlreadyCompleted
+from app.turns.recorder import check_message_count
+from app.turns.requests import EMPTY_TURN, CompleteRequest, FailRequest
+from app.turns.view import TurnResult
+from app.turns.writer import Plan, SessionWriter
+
+
+class Leases:
+    def __init__(
+        self,
+        settings: Settings,
+        history: History,
+        writer: SessionWriter,
+        echoes: ResponseDeduplicationMiddleware,
+    ) -> None:
+        self._settings = settings
+        self._history = history
+        self._database = history.database
+        self._writer = writer
+        self._echoes = echoes
+
+    async def complete(self, ref: SessionRef, turn_id: UUID, request: CompleteRequest) -> TurnResult:
+        check_message_count(self._settings, len(request.output))
+        digests = await self._database.digests()
+        size = len(codec.encode(request.output))
+        output = await run_sized(size, partial(Side.of, request.output, digests))
+
+        async def plan(session: Session) -> Plan[TurnResult]:
+            row = await _held_row(self._database, session, turn_id, digests.of(request.lease_id))
+            opened = await self._history.body(row)
+            if row.status == "FAILED":
+                raise LeaseLost
+            if row.status == "COMPLETED":
+                if codec.canonical(opened.output) != codec.canonical(output.messages):
+                    raise TurnAlreadyCompleted
+                return Plan(TurnResult(session, row, opened, replayed=True))
+            if not opened.input and not output.messages:
+                raise InvalidRequest(f"{EMPTY_TURN}. Give an output, or fail the turn.")
+            branch = await branch_at(self._database, session, row.parent_id)
+            complete_row(row, output, branch.tip, session.now)
+            row.revision += 1
+            body = Body(opened.input, output.messages, opened.details | spend_details(request))
+            write = await judged_write(self._echoes, branch, row, body, request.on_echo)
+            charge(write, request)
+            return Plan(TurnResult(session, row, body), Change([write], output.images, branch=branch))
+
+        result = await self._writer.write_planned(ref, plan)
+        if result.replayed:
+            await self._writer.count_replay(result.session)
+        else:
+            count_completed(result.body)
+        return result
+
+    async def fail(self, ref: SessionRef, turn_id: UUID, request: FailRequest) -> TurnResult:
+        lease_digest = (await self._database.digests()).of(request.lease_id)
+
+        async def plan(session: Session) -> Plan[TurnResult]:
+            row = await _held_row(self._database, session, turn_id, lease_digest)
+            opened = await self._history.body(row)
+            if row.status == "COMPLETED":
+                raise TurnAlreadyCompleted
+            if row.status == "FAILED":
+                return Plan(TurnResult(session, row, opened, replayed=True))
+            row = replace(row, status="FAILED", revision=row.revision + 1)
+            details = opened.details | spend_details(request) | {"fail_reason": request.reason}
+            body = Body(opened.input, [], details)
+            write = TurnWrite(row, body, body.encode())
+            charge(write, request)
+            return Plan(TurnResult(session, row, body), Change([write]))
+
+        return await self._writer.write_planned(ref, plan)
+
+    async def heartbeat(self, ref: SessionRef, turn_id: UUID, lease_id: str) -> TurnResult:
+        lease_digest = (await self._database.digests()).of(lease_id)
+
+        async def renew(connection: Connection, session: Session) -> TurnResult:
+            row = await _held_row(connection, session, turn_id, lease_digest)
+            if row.status != "PROCESSING":
+                raise TurnAlreadyCompleted if row.status == "COMPLETED" else LeaseLost
+            row.lease_expires_at = session.now + timedelta(seconds=row.lease_seconds or 0)
+            await connection.execute(
+                "UPDATE conversation_turns SET lease_expires_at = $2 WHERE id = $1",
+                row.id,
+                row.lease_expires_at,
+            )
+            return TurnResult(session, row, await self._history.body(row, via=connection), lease_id=lease_id)
+
+        result: TurnResult = (await self._writer.write(ref, renew)).response
+        return result
+
+
+async def _held_row(executor: Executor, session: Session, turn_id: UUID, lease_digest: bytes) -> TurnRow:
+    """A lease that ran out still holds its turn, until another write takes the session."""
+    session.require_saved()
+    row = await require_row(executor, session.id, turn_id)
+    if row.opened_at is None and row.status == "COMPLETED":
+        raise TurnAlreadyCompleted
+    if row.lease_digest != lease_digest:
+        raise LeaseLost
+    return row

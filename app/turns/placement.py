@@ -1,0 +1,40 @@
+"""Where new input goes: below which turn, and how much of it is new."""
+
+from typing import NamedTuple
+
+from app.history.branch import Branch
+from app.history.images import with_images
+from app.history.reader import History
+from app.history.rows import TurnRow, require_row
+from app.history.sessions import Session
+from app.history.tree import branch_at
+from app.messages.shapes import Message
+from app.turns.requests import HistoryMode
+
+
+class Placement(NamedTuple):
+    branch: Branch
+    input: list[Message]
+
+
+async def place_input(
+    history: History, branch: Branch, session: Session, messages: list[Message], mode: HistoryMode
+) -> Placement:
+    return Placement(branch, messages)
+
+
+async def placement_of(history: History, session: Session, row: TurnRow) -> Placement:
+    """Where a stored turn's own input stands."""
+    body = await history.body(row)
+    return Placement(
+        await branch_at(history.database, session, row.parent_id),
+        await with_images(history.database, session.id, body.input),
+    )
+
+
+async def pending_placement(history: History, session: Session) -> Placement:
+    """The open turn's input if there is one, and else nothing after the head."""
+    if session.open_turn is None or not session.open_turn.is_live:
+        return Placement(session.branch, [])
+    row = await require_row(history.database, session.id, session.open_turn.id)
+    return await placement_of(history, session, row)

@@ -1,0 +1,90 @@
+"""What callers send about a turn."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+from uuid import UUID
+
+from pydantic import AfterValidator, AwareDatetime, Field, PlainValidator, WithJsonSchema, model_validator
+
+from app.context.request import ContextRequest
+from app.history.tree import TurnOrRoot
+from app.messages.fields import AnyText, InputMessages, JsonObject, OutputMessages, RequestModel
+from app.policy import Name
+
+OnEcho = Literal["flag", "reject"]
+OnBusy = Literal["wait", "reject", "interrupt"]
+HistoryMode = Literal["new", "full"]
+
+EMPTY_TURN = "`input` and `output` can't both be empty"
+
+
+def _turn_or_root(value: Any) -> TurnOrRoot:
+    if value == "root":
+        return "root"
+    try:
+        return UUID(str(value))
+    except ValueError:
+        raise ValueError('must be a turn\'s id or "root"') from None
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1970 <= moment.year <= 9000:
+        raise ValueError("must be between the years 1970 and 9000")
+    return moment.astimezone(UTC)
+
+
+TurnName = Annotated[
+    TurnOrRoot,
+    PlainValidator(_turn_or_root),
+    WithJsonSchema({"anyOf": [{"type": "string", "format": "uuid"}, {"const": "root"}]}),
+]
+Moment = Annotated[AwareDatetime, Field(strict=False), AfterValidator(_in_utc)]
+
+
+class Spend(RequestModel):
+    usage: JsonObject | None = Field(None, description="OpenAI's `usage` object.")
+    model: Name | None = None
+    cost_cents: float | None = Field(
+        None, ge=0, le=1e12, description="Default: derived from `usage` and `model`."
+    )
+
+
+class TurnRequest(Spend):
+    input: InputMessages
+    output: OutputMessages | None = Field(None, description="Leave it out to open the turn.")
+    history: HistoryMode = Field("new", description="`full`: `input` is the caller's whole history.")
+    parent_id: TurnName | None = Field(None, description="Where to branch. Default: the head.")
+    on_echo: OnEcho = "flag"
+    on_busy: OnBusy = "wait"
+    wait_seconds: float = Field(30, ge=0, le=300)
+    lease_id: Name | None = None
+    lease_seconds: float = Field(120, gt=0, le=86400)
+    context: ContextRequest | None = None
+    metadata: JsonObject | None = None
+    created_at: Moment | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.input and self.output == []:
+            raise ValueError(EMPTY_TURN)
+        return self
+
+
+class CompleteRequest(Spend):
+    lease_id: Name
+    output: OutputMessages
+    on_echo: OnEcho = "flag"
+
+
+class FailRequest(Spend):
+    lease_id: Name
+    reason: AnyText | None = None
+
+
+class HeartbeatRequest(RequestModel):
+    lease_id: Name
+
+
+class EchoCheckRequest(RequestModel):
+    input: InputMessages | None = Field(None, description="Default: the open turn's input.")
+    output: OutputMessages

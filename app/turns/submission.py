@@ -1,0 +1,153 @@
+"""Plans one request to record or open a turn, against the session as it stands."""
+
+import secrets
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from app.context.request import Context
+from app.echo.middleware import ResponseDeduplicationMiddleware
+from app.history.bodies import Body
+from app.history.errors import TurnErased
+from app.history.reader import History
+from app.history.rows import TurnRow, require_row
+from app.history.sessions import Session
+from app.history.tree import named_branch
+from app.messages.shapes import Message
+from app.offload import run_sized
+from app.storage.digests import Digests
+from app.turns.change import Change, TurnWrite
+from app.turns.completion import charge, complete_row, judged_write, spend_details
+from app.turns.content import Side
+from app.turns.errors import IdempotencyKeyReused, TurnInProgress
+from app.turns.interruption import interrupt
+from app.turns.placement import Placement, place_input, placement_of
+from app.turns.previews import Previews
+from app.turns.requests import TurnRequest
+from app.turns.view import TurnResult
+from app.turns.waiting import MustWait, Waiter
+from app.turns.writer import Plan
+
+
+@dataclass(slots=True)
+class Submission:
+    history: History
+    echoes: ResponseDeduplicationMiddleware
+    previews: Previews
+    digests: Digests
+    waiter: Waiter
+    request: TurnRequest
+    key_digest: bytes
+    fingerprint: bytes
+    size: int
+    _sides: dict[tuple[int, ...], Side] = field(default_factory=dict)
+
+    async def plan(self, session: Session) -> Plan[TurnResult]:
+        earlier = await self._earlier_attempt(session)
+        if earlier and not _may_reopen(earlier, session):
+            return Plan(await self._replay(session, earlier))
+        request, open_turn = self.request, session.open_turn
+        is_busy = open_turn is not None and open_turn.is_live
+        if request.on_busy != "interrupt" and (is_busy or self.waiter.ahead_in(session)):
+            raise MustWait(session)
+
+        branch = await named_branch(self.history.database, session, request.parent_id)
+        placement = await place_input(self.history, branch, session, request.input, request.history)
+        change = Change([])
+        turn_id, parent, new_input = earlier.id if earlier else uuid4(), placement.branch.tip, placement.input
+        if is_busy:
+            cut = await interrupt(self.history, session, request, placement, turn_id, self.digests)
+            change.turns.append(cut.write)
+            parent, new_input, placement = cut.parent, cut.new_input, cut.placement
+        elif open_turn:
+            change.lapsed_turn_id = open_turn.id
+
+        given = await self._side(new_input)
+        row = TurnRow(
+            id=turn_id,
+            turn_number=earlier.turn_number if earlier else session.next_number,
+            revision=earlier.revision + 1 if earlier else 1,
+            cost_cents=earlier.cost_cents if earlier else None,
+            status="PROCESSING",
+            created_at=request.created_at or session.now,
+            key_digest=self.key_digest,
+            user_input_hash=given.text_hash,
+        )
+        given.add_to(row)
+        change.images |= given.images
+        if request.output is None:
+            row.attach_below(parent)
+            result, write = await self._open(session, row, given, placement)
+        else:
+            output = await self._side(request.output)
+            change.images |= output.images
+            complete_row(row, output, parent, session.now)
+            body = Body(given.messages, output.messages, self._details())
+            write = await judged_write(self.echoes, placement.branch, row, body, request.on_echo)
+            result = TurnResult(session, row, body)
+        charge(write, request)
+        write.fingerprint = None if earlier else self.fingerprint
+        change.turns.append(write)
+        if any(turn.row.on_path for turn in change.turns):
+            change.branch = placement.branch
+        return Plan(result, change)
+
+    async def _earlier_attempt(self, session: Session) -> TurnRow | None:
+        seen = session.seen_key
+        if seen is None:
+            return None
+        if seen.fingerprint != self.fingerprint:
+            raise IdempotencyKeyReused
+        if seen.turn_id is None:
+            raise TurnErased
+        return await require_row(self.history.database, session.id, seen.turn_id)
+
+    async def _replay(self, session: Session, row: TurnRow) -> TurnResult:
+        result = TurnResult(session, row, await self.history.body(row), replayed=True)
+        if row.status == "PROCESSING":
+            lease_id = self.request.lease_id
+            if lease_id is None or self.digests.of(lease_id) != row.lease_digest:
+                raise TurnInProgress(str(row.id))
+            result.lease_id = lease_id
+        if self.request.output is None and self.request.context is not None:
+            result.context = await self._context(session, await placement_of(self.history, session, row))
+        return result
+
+    async def _open(
+        self, session: Session, row: TurnRow, given: Side, placement: Placement
+    ) -> tuple[TurnResult, TurnWrite]:
+        """The context is built before anything is stored, so a budget that is too small opens nothing."""
+        context = await self._context(session, placement)
+        lease_id = self.request.lease_id or secrets.token_urlsafe(16)
+        row.lease_digest = self.digests.of(lease_id)
+        row.lease_seconds = self.request.lease_seconds
+        row.opened_at = session.now
+        row.lease_expires_at = session.now + timedelta(seconds=row.lease_seconds)
+        body = Body(given.messages, [], self._details())
+        saved = max(0, context.report.tokens_before - context.tokens) if context else 0
+        write = TurnWrite(row, body, body.encode(), tokens_saved=saved)
+        return TurnResult(session, row, body, lease_id=lease_id, context=context), write
+
+    async def _context(self, session: Session, placement: Placement) -> Context | None:
+        if self.request.context is None:
+            return None
+        return await self.previews.context_at(session, placement, self.request.context)
+
+    async def _side(self, messages: list[Message]) -> Side:
+        """Kept, because a plan may be made again while the lock is held."""
+        key = tuple(map(id, messages))
+        if key not in self._sides:
+            self._sides[key] = await run_sized(self.size, partial(Side.of, messages, self.digests))
+        return self._sides[key]
+
+    def _details(self) -> dict[str, Any]:
+        metadata = {"metadata": self.request.metadata} if self.request.metadata else {}
+        return metadata | spend_details(self.request)
+
+
+def _may_reopen(row: TurnRow, session: Session) -> bool:
+    if row.status == "PROCESSING":
+        return row.lease_expires_at is not None and row.lease_expires_at <= session.now
+    return row.status == "FAILED"

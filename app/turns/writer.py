@@ -1,0 +1,130 @@
+"""The two ways to write to a session. Both take its lock, and both raise its version."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from prometheus_client import Counter
+
+from app.history.errors import SessionNotFound, TurnErased
+from app.history.reader import History
+from app.history.sessions import Session, SessionRef
+from app.jobs.broker import Nudger
+from app.messages import codec
+from app.storage.database import Connection
+from app.turns.change import Change, store
+from app.turns.errors import IdempotencyKeyReused, SessionBusy
+from app.turns.lock import MemoryLockService
+
+T = TypeVar("T")
+
+_MOST_REPLANS = 200
+_REPLAYS = Counter("antiecho_replays", "Retries that were answered from what was stored.")
+
+
+@dataclass(slots=True)
+class Plan(Generic[T]):
+    result: T
+    change: Change | None = None
+
+
+class Retry(NamedTuple):
+    """An Idempotency-Key, and any JSON value that says which request it stands for."""
+
+    key: str
+    request: Any
+
+
+class Written(NamedTuple):
+    response: Any
+    replayed: bool
+
+
+class SessionWriter:
+    def __init__(self, history: History, locks: MemoryLockService, nudger: Nudger) -> None:
+        self._history = history
+        self._database = history.database
+        self._locks = locks
+        self._nudger = nudger
+
+    async def write_planned(
+        self, ref: SessionRef, plan: Callable[[Session], Awaitable[Plan[T]]], key_digest: bytes | None = None
+    ) -> T:
+        """For writes that think first. `plan` only reads, and runs again if the session moves meanwhile."""
+        session = await self._history.session(ref, key_digest)
+        planned = await plan(session)
+        if planned.change is None:
+            return planned.result
+        async with self._locks.hold(ref):
+            for _ in range(_MOST_REPLANS):
+                if planned.change is None or await self._store(session, planned.change):
+                    return planned.result
+                session = await self._history.session(ref, key_digest)
+                planned = await plan(session)
+        raise SessionBusy("Other writes kept changing this session. Retry in a moment.")
+
+    async def write(
+        self,
+        ref: SessionRef,
+        operation: Callable[[Connection, Session], Awaitable[Any]],
+        retry: Retry | None = None,
+        *,
+        create: bool = False,
+    ) -> Written:
+        """Runs `operation` in one transaction under the session's row lock. It returns the JSON response.
+
+        With a key, that response is stored and replayed. If the operation raises, nothing changes.
+        """
+        digests = await self._database.digests()
+        key_digest = digests.of(retry.key) if retry else None
+        fingerprint = digests.of(codec.canonical(retry.request)) if retry else b""
+        async with self._locks.hold(ref), self._database.transaction() as connection:
+            await _lock_and_raise_version(connection, ref, create)
+            session = await self._history.session(ref, key_digest, via=connection)
+            if seen := session.seen_key:
+                if seen.fingerprint != fingerprint:
+                    raise IdempotencyKeyReused
+                if seen.response is None:
+                    raise TurnErased
+                _REPLAYS.inc()
+                return Written(codec.decode(seen.response), replayed=True)
+            response = await operation(connection, session)
+            if key_digest:
+                await connection.execute(
+                    "INSERT INTO idempotency_keys (conversation_id, digest, fingerprint, response)"
+                    " VALUES ($1, $2, $3, $4)",
+                    session.id,
+                    key_digest,
+                    fingerprint,
+                    codec.encode(response),
+                )
+        self._nudger.nudge()
+        return Written(response, replayed=False)
+
+    async def count_replay(self, session: Session) -> None:
+        _REPLAYS.inc()
+        await self._database.execute(
+            "UPDATE conversations SET replays = replays + 1 WHERE id = $1", session.id
+        )
+
+    async def _store(self, session: Session, change: Change) -> bool:
+        if await store(self._database, session, change) is None:
+            return False
+        for turn in change.turns:
+            self._history.remember(turn.row.id, turn.row.revision, turn.body)
+            if turn.row.on_path:
+                self._nudger.nudge()
+        return True
+
+
+async def _lock_and_raise_version(connection: Connection, ref: SessionRef, create: bool) -> None:
+    if create:
+        await connection.execute(
+            "INSERT INTO conversations (tenant, session_id) VALUES ($1, $2) ON CONFLICT DO NOTHING", *ref
+        )
+    found = await connection.fetchval(
+        "UPDATE conversations SET version = version + 1 WHERE tenant = $1 AND session_id = $2 RETURNING id",
+        *ref,
+    )
+    if found is None:
+        raise SessionNotFound

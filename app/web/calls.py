@@ -1,0 +1,103 @@
+"""What a route needs to know about its request: the services, the caller, the session and the key."""
+
+import re
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import unquote_to_bytes
+
+from fastapi import Depends, Header, Path, Request
+
+from app.errors import InvalidRequest
+from app.history.sessions import SessionRef
+from app.services import Services
+from app.turns.writer import Retry
+
+_LONGEST_NAME = 255
+_NOT_IN_SESSION_ID = re.compile(r"[/\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Caller(NamedTuple):
+    tenant: str
+    is_admin: bool
+    is_open_mode: bool
+
+
+OPEN_MODE_CALLER = Caller("default", is_admin=True, is_open_mode=True)
+
+
+def services_of(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope.get("state", {}).get("caller", OPEN_MODE_CALLER)
+    return caller
+
+
+def session_ref(request: Request, session_id: str) -> SessionRef:
+    if (
+        not 0 < len(session_id) <= _LONGEST_NAME
+        or session_id in (".", "..")
+        or _NOT_IN_SESSION_ID.search(session_id)
+    ):
+        raise _bad_session_id()
+    return SessionRef(caller_of(request).tenant, session_id)
+
+
+def idempotency_key(header: str | None) -> str | None:
+    if header is None:
+        return None
+    key = header.strip()
+    if len(key) >= 2 and key[0] == key[-1] == '"':
+        key = re.sub(r'\\(["\\])', r"\1", key[1:-1])
+    if len(key) > _LONGEST_NAME or (header.strip() and not key):
+        raise InvalidRequest(f"An Idempotency-Key has 1 to {_LONGEST_NAME} characters.")
+    return key or None
+
+
+class SessionCall(NamedTuple):
+    request: Request
+    services: Services
+    ref: SessionRef
+    key: str | None = None
+
+    def retry(self, *content: Any) -> Retry | None:
+        """`content` names the operation and its arguments: what the key stands for."""
+        return None if self.key is None else Retry(self.key, content)
+
+
+_SessionId = Annotated[
+    str, Path(description="Your own id for the session: 1 to 255 characters, without `/`.")
+]
+_Key = Annotated[str | None, Header(alias="Idempotency-Key", description="The same for a retry, else new.")]
+
+
+async def _reading(request: Request, sid: _SessionId) -> SessionCall:
+    _check_encoding(request.scope["raw_path"])
+    return SessionCall(request, services_of(request), session_ref(request, sid))
+
+
+async def _writing(request: Request, sid: _SessionId, key: _Key = None) -> SessionCall:
+    return (await _reading(request, sid))._replace(key=idempotency_key(key))
+
+
+Reading = Annotated[SessionCall, Depends(_reading)]
+Writing = Annotated[SessionCall, Depends(_writing)]
+
+
+def _check_encoding(raw_path: bytes) -> None:
+    """The router sees the decoded path, where `a%2Fturns` is a route and bad bytes all look alike."""
+    if b"%" in raw_path:
+        try:
+            unquote_to_bytes(raw_path).decode()
+        except UnicodeDecodeError:
+            raise _bad_session_id() from None
+        if b"%2f" in raw_path.lower():
+            raise _bad_session_id()
+
+
+def _bad_session_id() -> InvalidRequest:
+    return InvalidRequest(
+        f"A session id has 1 to {_LONGEST_NAME} characters of UTF-8, no `/` and no control characters, "
+        "and is not `.` or `..`."
+    )

@@ -1,0 +1,46 @@
+"""Thin tasks. What there is to do stands in the jobs table, so each is safe to lose or to run twice."""
+
+import asyncio
+from functools import cache
+
+import structlog
+from celery import Celery
+
+from app.errors import StorageUnavailable
+from app.jobs.broker import DRAIN_TASK
+from app.jobs.runner import JobRunner
+from app.services import Services
+from app.settings import Settings
+from workers.handlers import handlers_for
+
+_DRAIN_SECONDS = 10  # short enough for a worker to stop soon after it is asked to
+
+_log = structlog.get_logger()
+
+
+class _Process:
+    """One event loop for the life of a worker process, since a connection pool belongs to its loop."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.loop = asyncio.Runner()
+        self._services = Services(settings)
+        self._jobs = JobRunner(self._services.database, settings, handlers_for(self._services))
+
+    async def drain(self) -> None:
+        self._services.embeddings.start()
+        try:
+            if await self._jobs.drain(_DRAIN_SECONDS):
+                await self._services.nudger.send()
+        except StorageUnavailable as error:
+            _log.warning("database_unreachable", detail=error.detail)
+
+
+def register_tasks(celery: Celery, settings: Settings) -> None:
+    @cache
+    def process() -> _Process:
+        """Made by the first task, and so after the fork."""
+        return _Process(settings)
+
+    @celery.task(name=DRAIN_TASK)
+    def drain() -> None:
+        process().loop.run(process().drain())
