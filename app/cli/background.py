@@ -1,19 +1,33 @@
 """`antiecho worker` and `antiecho beat`."""
 
+import os
 import warnings
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.errors import SetupError
 
 if TYPE_CHECKING:
     from celery import Celery
 
     from app.settings import Settings
 
+HeartbeatFile = Annotated[
+    Path | None, typer.Option(help="A file to keep touching while Redis is reachable, for health checks.")
+]
 
-def worker() -> None:
+
+def worker(heartbeat_file: HeartbeatFile = None) -> None:
     """Run a Celery worker: embeddings, summaries, archiving and erasure."""
     from celery.exceptions import SecurityWarning
 
+    from app.cli.heartbeat import touch_while_consuming
+
     settings, celery = _configured()
+    if heartbeat_file is not None:
+        touch_while_consuming(celery, _writable(heartbeat_file))
     # Celery warns against root because of pickled messages. These are JSON.
     warnings.simplefilter("ignore", SecurityWarning)
     options = ["--pool=prefork", f"--concurrency={settings.worker_concurrency}"]
@@ -21,9 +35,13 @@ def worker() -> None:
     celery.start(["--quiet", "worker", *options, *no_chatter])
 
 
-def beat() -> None:
+def beat(heartbeat_file: HeartbeatFile = None) -> None:
     """Run the scheduler, which sweeps for pending work. One is enough."""
+    from app.cli.heartbeat import touch_on_publishing
+
     _, celery = _configured()
+    if heartbeat_file is not None:
+        touch_on_publishing(_writable(heartbeat_file))
     # This scheduler keeps no file: every entry is a short interval, so there is nothing to remember.
     celery.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])
 
@@ -38,3 +56,9 @@ def _configured() -> tuple["Settings", "Celery"]:
     asyncpg_dsn(settings.required("database_url"))
     configure_logging(settings)
     return settings, create_celery(settings)
+
+
+def _writable(path: Path) -> Path:
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise SetupError(f"Can't write the --heartbeat-file {path}. Choose a file in a writable folder.")
+    return path

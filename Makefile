@@ -1,0 +1,58 @@
+# Each target installs what it needs into $(VENV) first. ARGS goes to the command: make run ARGS='--port 9000'
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.DEFAULT_GOAL := help
+.PHONY: help run demo install test test-install lint bench chaos pins
+
+help:  ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
+
+run: $(VENV)/.serve  ## Serve on port 8000, or on PORT, with embedded Postgres and Redis
+	@exec $(BIN)/antiecho serve $(if $(PORT),--port $(PORT)) $(ARGS)
+
+demo: $(VENV)/.serve  ## Show the main job in the terminal
+	@exec $(BIN)/antiecho demo
+
+install: $(VENV)/.dev  ## Install the server, the client and the development tools
+
+test: $(VENV)/.dev  ## Run the tests
+	$(BIN)/python -m pytest $(ARGS)
+
+test-install: $(VENV)/.dev  ## Install from a wheel, a git URL and the Dockerfile's steps, and try each
+	$(BIN)/python -m pytest tests/deployment/installs.py $(ARGS)
+
+lint: $(VENV)/.dev  ## Check style, types and import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench  ## Measure speed: make bench DATA=FOLDER
+	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(ARGS)
+
+chaos: $(VENV)/.dev  ## Run the fault suite
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+pins: $(VENV)/.created  ## Rewrite constraints.txt; ARGS=--upgrade moves to the newest versions
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	UV=$(BIN)/uv sh scripts/pin_versions.sh $(ARGS)
+
+$(VENV)/.created:
+	@PYTHON="$(PYTHON)" sh scripts/create_venv.sh $(VENV)
+	@touch $@
+
+$(VENV)/.serve: $(VENV)/.created pyproject.toml constraints.txt
+	@echo "Installing Antiecho into $(VENV). The first time takes a minute or two."
+	@$(INSTALL) --editable '.[local]'
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.serve client/pyproject.toml
+	@echo "Installing the client and the development tools."
+	@$(INSTALL) --editable './client[all]' --group dev
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.dev
+	@$(INSTALL) --group bench
+	@touch $@
