@@ -1,10 +1,11 @@
 """What a caller asks of the context, and what comes back."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
 from pydantic import Field, PlainValidator, WithJsonSchema
+from typing_extensions import TypedDict
 
 from app.messages.fields import AnyText, InputMessages, JsonObject, RequestModel, SystemMessages
 from app.messages.shapes import Message
@@ -28,28 +29,58 @@ ToolChoice = Annotated[
 
 class ContextRequest(RequestModel):
     max_tokens: Budget | None = Field(
-        None, description="The whole prompt: messages, tools and framing. Default: the policy's, else 4,000."
+        default=None,
+        description="The whole prompt: messages, tools and framing. Default: the policy's, else 4,000.",
     )
-    model: Name | None = Field(None, description="Chooses the tokenizer. Default: gpt-4o.")
-    system: SystemMessages | None = Field(None, description="Placed first, and never cut.")
+    model: Name | None = Field(default=None, description="Chooses the tokenizer. Default: gpt-4o.")
+    system: SystemMessages | None = Field(default=None, description="Placed first, and never cut.")
     tools: list[JsonObject] | None = None
     tool_choice: ToolChoice | None = None
     response_format: JsonObject | None = None
     input: InputMessages | None = Field(
-        None, description="Placed last, and not stored. Default: the open turn's input."
+        default=None, description="Placed last, and not stored. Default: the open turn's input."
     )
     history: Literal["new", "full"] = Field(
-        "new", description="`full`: `input` is the whole history, and only what is not stored yet is added."
+        default="new",
+        description="`full`: `input` is the whole history, and only what is not stored yet is added.",
     )
-    query: AnyText | None = Field(None, description="What to recall. Default: the newest user text.")
+    query: AnyText | None = Field(default=None, description="What to recall. Default: the newest user text.")
     recall_tokens: int | None = Field(
-        None, ge=0, le=MAX_BUDGET_TOKENS, description="The most to spend on recall. 0 turns it off."
+        default=None, ge=0, le=MAX_BUDGET_TOKENS, description="The most to spend on recall. 0 turns it off."
     )
-    turn_id: UUID | None = Field(None, strict=False, description="Build at this turn instead of the head.")
+    turn_id: UUID | None = Field(
+        default=None, strict=False, description="Build at this turn instead of the head."
+    )
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class SourceJson(TypedDict):
+    turn_id: str | None
+    index: int | None
+    changed: bool
+    part: Part
+    tokens: int
+
+
+class ReportJson(TypedDict):
+    turn_ids: list[str]
+    recalled_turn_ids: list[str]
+    summary_through_turn: int | None
+    tokens_before: int
+    images_removed: int
+    truncated_messages: int
+    reasoning_dropped: int
+    exact_count: bool
+    sources: list[SourceJson]
+
+
+class ContextJson(TypedDict):
+    messages: list[Message]
+    tokens: int
+    max_tokens: int
+    report: ReportJson
+
+
+class Source(NamedTuple):
     """Where one message of the prompt came from. `index` counts through a turn's input, then its output."""
 
     part: Part
@@ -58,9 +89,9 @@ class Source:
     index: int | None = None
     changed: bool = False
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> SourceJson:
         return {
-            "turn_id": self.turn_id and str(self.turn_id),
+            "turn_id": str(self.turn_id) if self.turn_id else None,
             "index": self.index,
             "changed": self.changed,
             "part": self.part,
@@ -80,7 +111,7 @@ class Report:
     exact_count: bool = True
     sources: list[Source] = field(default_factory=list)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ReportJson:
         return {
             "turn_ids": [str(turn_id) for turn_id in self.turn_ids],
             "recalled_turn_ids": [str(turn_id) for turn_id in self.recalled_turn_ids],
@@ -103,7 +134,7 @@ class Context:
     max_tokens: int
     report: Report
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ContextJson:
         return {
             "messages": self.messages,
             "tokens": self.tokens,

@@ -41,9 +41,15 @@ class PatchedImages:
 
 @dataclass(frozen=True, eq=False)
 class ModelFamily:
+    """The overheads are what OpenAI's reported `prompt_tokens` leave once the visible text is counted."""
+
     vocabulary: Vocabulary = "o200k_base"
     images: TiledImages | PatchedImages = TiledImages(85, 170)
     reply_priming: int = 3
+    tools_overhead: int = 5
+    call_overhead: int = 5
+    one_line_objects: bool = True
+    wraps_parallel_calls: bool = True
     margin: float = 1.0
 
     @property
@@ -52,15 +58,27 @@ class ModelFamily:
 
 
 _GPT_4O = ModelFamily()
-_REASONING = ModelFamily(reply_priming=2, images=TiledImages(75, 150))
-_UNKNOWN = ModelFamily(margin=1.25, images=PatchedImages(1))
+_O_SERIES = ModelFamily(
+    images=TiledImages(75, 150), reply_priming=2, tools_overhead=8, call_overhead=11, one_line_objects=False
+)
+_GPT_5 = replace(_O_SERIES, images=TiledImages(70, 140), tools_overhead=86)
+_UNKNOWN = replace(
+    _GPT_5, images=PatchedImages(1.2), reply_priming=8, wraps_parallel_calls=False, margin=1.25
+)
 _FAMILIES = {
     r"gpt-4o-mini": replace(_GPT_4O, images=TiledImages(2833, 5667)),
     r"gpt-4\.1-mini": replace(_GPT_4O, images=PatchedImages(1.62)),
     r"gpt-4\.1-nano": replace(_GPT_4O, images=PatchedImages(2.46)),
     r"(chat)?gpt-4(o|\.\d)": _GPT_4O,
     r"gpt-4\b|gpt-3\.?5": ModelFamily("cl100k_base"),
-    r"o\d\b|gpt-5": _REASONING,
+    r"o1-(mini|preview)": replace(_O_SERIES, reply_priming=10),
+    r"o4-mini": replace(_O_SERIES, images=PatchedImages(1.72)),
+    r"o[134]\b": _O_SERIES,
+    r"gpt-5-mini": replace(_GPT_5, images=PatchedImages(1.21)),
+    r"gpt-5-nano": replace(_GPT_5, images=PatchedImages(1.5)),
+    r"gpt-5\.[234]": replace(_GPT_5, images=PatchedImages(1.21, 2500)),
+    r"gpt-5\.[5-9]": replace(_GPT_5, images=PatchedImages(1.21, 10_000)),
+    r"gpt-5": _GPT_5,
 }
 
 

@@ -2,8 +2,8 @@
 
 from sqlmodel import SQLModel
 
-from app.storage.tables import access, forgetting, jobs, sessions, turns
+from app.storage.tables import access, forgetting, jobs, memory, sessions, turns
 
 metadata = SQLModel.metadata
 
-__all__ = ["access", "forgetting", "jobs", "metadata", "sessions", "turns"]
+__all__ = ["access", "forgetting", "jobs", "memory", "metadata", "sessions", "turns"]

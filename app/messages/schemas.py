@@ -1,0 +1,111 @@
+"""Tool schemas and response formats, written out the way OpenAI shows them to its models."""
+
+from typing import Any
+
+from app.messages import codec
+
+_UNSHOWN = ("required", "additionalProperties")
+_NAMED_SCHEMAS = ("properties", "$defs", "definitions")
+_MAX_REFERENCES = 200
+_MAX_DEPTH = 30
+
+
+def tools_text(tools: list[dict[str, Any]], *, one_line_objects: bool) -> str:
+    declarations = "".join(_declaration(tool, one_line_objects) for tool in tools)
+    return f"namespace functions {{\n\n{declarations}}} // namespace functions"
+
+
+def response_format_text(response_format: dict[str, Any]) -> str:
+    """Empty unless the format has a schema. Takes the chat form and the flat form of the Responses API."""
+    fields = _object(response_format.get("json_schema")) or response_format
+    if "schema" not in fields:
+        return ""
+    schema = _json(_shown(fields["schema"]))
+    return f"# Response Formats\n\n## {fields.get('name')}\n\n{_comment(fields.get('description'))}{schema}"
+
+
+def _declaration(tool: dict[str, Any], one_line_objects: bool) -> str:
+    function = _object(tool.get("function")) or tool
+    if tool.get("type", "function") != "function" or "name" not in function:
+        return f"{_json(tool)}\n\n"
+    schema = _object(function.get("parameters") or function.get("input_schema"))
+    parameters = ""
+    if schema.get("properties"):
+        written = _TypeWriter(schema, one_line_objects).type_of(schema, 0)
+        parameters = f"_: {_comment(schema.get('description'))}{written}"
+    return f"{_comment(function.get('description'))}type {function['name']} = ({parameters}) => any;\n\n"
+
+
+class _TypeWriter:
+    """JSON Schema as TypeScript. References are written out, up to a limit, since they may be circular."""
+
+    def __init__(self, root: dict[str, Any], one_line_objects: bool) -> None:
+        self._definitions = _object(root.get("definitions")) | _object(root.get("$defs"))
+        self._one_line_objects = one_line_objects
+        self._open: set[str] = set()
+        self._references = 0
+
+    def type_of(self, value: Any, depth: int) -> str:
+        schema = _object(value)
+        if depth > _MAX_DEPTH:
+            return _json(schema)
+        if "$ref" in schema:
+            return self._referenced(str(schema["$ref"]).rpartition("/")[2], depth)
+        if isinstance(options := schema.get("enum", [schema["const"]] if "const" in schema else None), list):
+            return " | ".join(_json(option) for option in options)
+        if isinstance(options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"), list):
+            return " | ".join(self.type_of(option, depth + 1) for option in options)
+        if _object(schema.get("properties")):
+            return self._fields(schema, depth)
+        if "items" in schema:
+            return f"{self.type_of(schema['items'], depth + 1)}[]"
+        kind = schema.get("type", "any")
+        return " | ".join(map(str, kind if isinstance(kind, list) else [kind])).replace("integer", "number")
+
+    def _referenced(self, name: str, depth: int) -> str:
+        self._references += 1
+        if name in self._open or self._references > _MAX_REFERENCES:
+            return name
+        self._open.add(name)
+        definition = _object(self._definitions.get(name))
+        written = _comment(definition.get("description")) + self.type_of(definition, depth + 1)
+        self._open.remove(name)
+        return written
+
+    def _fields(self, schema: dict[str, Any], depth: int) -> str:
+        names = schema.get("required")
+        required = set(map(str, names)) if isinstance(names, list) else set()
+        fields = []
+        for name, value in schema["properties"].items():
+            field = _object(value)
+            before = _comment(field.get("title")) + _comment(field.get("description"))
+            after = f" // default: {_json(field['default'])}" if field.get("default") is not None else ""
+            mark = "" if name in required else "?"
+            fields.append((before, f"{name}{mark}: {self.type_of(field, depth + 1)}", after))
+        if self._one_line_objects and not any(before or after for before, _, after in fields):
+            return "{ " + ", ".join(field for _, field, _ in fields) + " }"
+        return "{\n" + "".join(f"{before}{field},{after}\n" for before, field, after in fields) + "}"
+
+
+def _shown(schema: Any, keys_are_names: bool = False) -> Any:
+    if isinstance(schema, list):
+        return [_shown(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _shown(value, not keys_are_names and key in _NAMED_SCHEMAS)
+        for key, value in schema.items()
+        if keys_are_names or key not in _UNSHOWN
+    }
+
+
+def _comment(text: Any) -> str:
+    return f"// {text}\n" if text else ""
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _json(value: Any) -> str:
+    return codec.encode(value).decode()
