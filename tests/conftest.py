@@ -1,4 +1,4 @@
-"""One Postgres, Redis, API process, worker and beat serve most tests. Each test takes a session of its own."""
+"""One Postgres, Redis, API process, worker and beat serve most tests. Each test has its own session."""
 
 import asyncpg
 import pytest

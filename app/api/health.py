@@ -13,7 +13,7 @@ async def is_alive() -> dict[str, str]:
 
 @router.get("/readyz")
 async def is_ready(request: Request) -> Response:
-    """200 once Postgres answers. Requests are served without Redis or the embedding model, so those only show."""
+    """200 once Postgres answers. Requests are served without Redis or the embedding model."""
     services = services_of(request)
     await services.database.execute("SELECT 1")
     return JsonResponse(

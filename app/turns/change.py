@@ -8,7 +8,7 @@ from app.history.bodies import Body
 from app.history.branch import Branch
 from app.history.images import save_images
 from app.history.rows import ROW_COLUMNS, ROW_FIELDS, TurnRow
-from app.history.sessions import UNSAVED, Session
+from app.history.sessions import UNSAVED, Session, SessionRef
 from app.history.tree import activate
 from app.jobs.queue import AFTER_A_CHANGE, enqueue_sql
 from app.storage.database import Connection, Database, Executor
@@ -90,20 +90,24 @@ async def store(database: Database, session: Session, change: Change) -> int | N
         return conversation_id
 
 
+async def create_conversation(connection: Connection, ref: SessionRef) -> int | None:
+    """Its id, or None if it was there already."""
+    created: int | None = await connection.fetchval(
+        "INSERT INTO conversations (tenant, session_id) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
+        *ref,
+    )
+    return created
+
+
 async def _lock_unchanged(connection: Connection, session: Session) -> int | None:
-    found: int | None
     if session.id == UNSAVED:
-        found = await connection.fetchval(
-            "INSERT INTO conversations (tenant, session_id) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
-            *session.ref,
-        )
-    else:
-        found = await connection.fetchval(
-            "SELECT id FROM conversations WHERE id = $1 AND version = $2 FOR NO KEY UPDATE",
-            session.id,
-            session.version,
-        )
-    return found
+        return await create_conversation(connection, session.ref)
+    locked: int | None = await connection.fetchval(
+        "SELECT id FROM conversations WHERE id = $1 AND version = $2 FOR NO KEY UPDATE",
+        session.id,
+        session.version,
+    )
+    return locked
 
 
 async def _save_turn(executor: Executor, conversation_id: int, version: int, turn: TurnWrite) -> int | None:

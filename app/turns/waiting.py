@@ -66,7 +66,9 @@ class Waiter:
         self._renewed = monotonic()
         self._ticket = await self._database.fetchval(
             f"""
-            WITH dead AS (DELETE FROM waiters WHERE conversation_id = $1 AND expires_at < now() - interval '1 h')
+            WITH dead AS (
+                DELETE FROM waiters WHERE conversation_id = $1 AND expires_at < now() - interval '1 h'
+            )
             INSERT INTO waiters (conversation_id, expires_at)
             SELECT $1, now() + interval '{_TICKET_SECONDS} s'
             WHERE (SELECT count(*) FROM waiters WHERE conversation_id = $1 AND expires_at > now()) < $2

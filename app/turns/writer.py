@@ -12,7 +12,7 @@ from app.history.sessions import Session, SessionRef
 from app.jobs.broker import Nudger
 from app.messages import codec
 from app.storage.database import Connection
-from app.turns.change import Change, store
+from app.turns.change import Change, create_conversation, store
 from app.turns.errors import IdempotencyKeyReused, SessionBusy
 from app.turns.lock import MemoryLockService
 
@@ -119,9 +119,7 @@ class SessionWriter:
 
 async def _lock_and_raise_version(connection: Connection, ref: SessionRef, create: bool) -> None:
     if create:
-        await connection.execute(
-            "INSERT INTO conversations (tenant, session_id) VALUES ($1, $2) ON CONFLICT DO NOTHING", *ref
-        )
+        await create_conversation(connection, ref)
     found = await connection.fetchval(
         "UPDATE conversations SET version = version + 1 WHERE tenant = $1 AND session_id = $2 RETURNING id",
         *ref,
