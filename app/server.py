@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from app.api import health, sessions, turns
+from app.api import context, health, sessions, turns
 from app.logs import configure_logging
 from app.services import Services
 from app.settings import load_settings
@@ -34,6 +34,6 @@ def create_app() -> FastAPI:
     )
     app.state.services = services
     handle_problems(app)
-    for module in (turns, sessions, health):
+    for module in (turns, context, sessions, health):
         app.include_router(module.router)
     return app
