@@ -1,6 +1,7 @@
 """Puts the services together, for the web application and for the workers."""
 
 import asyncio
+from functools import partial
 
 from app.context.manager import ContextWindowManager
 from app.echo.middleware import ResponseDeduplicationMiddleware
@@ -16,6 +17,7 @@ from app.turns.lock import MemoryLockService
 from app.turns.previews import Previews
 from app.turns.recorder import TurnRecorder
 from app.turns.writer import SessionWriter
+from app.upstream.client import Upstream
 
 
 class Services:
@@ -26,6 +28,7 @@ class Services:
         self.database = Database(settings)
         self.history = History(self.database, settings.policy)
         self.embeddings = EmbeddingService(settings)
+        self.upstream = Upstream(settings)
         self.nudger = Nudger(settings)
         self.locks = MemoryLockService(settings)
         self.writer = SessionWriter(self.history, self.locks, self.nudger)
@@ -38,10 +41,12 @@ class Services:
     async def warm_up(self) -> None:
         """Loads what would otherwise stall the event loop in the first request."""
         self.embeddings.start()
-        await asyncio.gather(asyncio.to_thread(count_text, ""), asyncio.to_thread(load_prices))
+        for load in (partial(count_text, ""), load_prices, self.upstream.warm_up):
+            await asyncio.to_thread(load)
 
     async def close(self) -> None:
         await self.nudger.close()
         await self.embeddings.close()
+        await self.upstream.close()
         await self.locks.close()
         await self.database.close()
