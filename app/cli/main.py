@@ -7,12 +7,14 @@ import typer
 
 from app.cli.api import api
 from app.cli.background import beat, worker
+from app.cli.demo import demo
 from app.cli.migrate import migrate
 from app.cli.serve import serve
 from app.errors import Problem, SetupError
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 cli.command()(serve)
+cli.command()(demo)
 for role in (api, worker, beat, migrate):
     cli.command(rich_help_panel="One role each, for deployments")(role)
 

@@ -39,7 +39,7 @@ def _kill(is_leftover: Callable[[psutil.Process], bool]) -> None:
                 if is_leftover(process):
                     process.kill()
                     killed.append(process)
-        killed[:] = filter(_is_alive, killed)
+        killed[:] = filter(is_alive, killed)
         return not killed
 
     wait_until(none_left, 10)
@@ -47,7 +47,7 @@ def _kill(is_leftover: Callable[[psutil.Process], bool]) -> None:
     wait_until(none_left, 10)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

@@ -1,0 +1,105 @@
+"""The demo's conversation. Only the agent's replies are scripted: every result shown is the server's."""
+
+from itertools import cycle
+from typing import Any
+from uuid import uuid4
+
+import httpx2
+from rich.console import Console
+from rich.text import Text
+
+from app.errors import SetupError
+from app.local.process import wait_until
+from app.messages.text import text_of
+
+_SESSION = "/api/sessions/demo"
+_BUDGET = 1000
+_LONG_TURNS = 120
+_WORKER_SECONDS = 30
+
+_FIRST = (
+    "Where is my order 4821? If I'm out, the door code for the courier is 7391.",
+    "Your order 4821 has left our warehouse and will arrive on Friday.",
+)
+_REWORDED = "Order 4821 left the warehouse already, and it will be arriving on Friday."
+_LOOK_ALIKE = "Your order 5310 has left our warehouse and will arrive on Monday."
+_QUESTION, _ANSWER = "Which door code did I give you for the courier?", "7391"
+_GOODS = ("desk lamp", "wool blanket", "tea kettle", "bookshelf", "floor mat", "wall clock", "plant pot")
+_SMALL_TALK = (
+    ("How much is the {item}, item {number}?", "The {item}, item {number}, costs {amount} euros with tax."),
+    ("Is item {number}, the {item}, in stock?", "Yes, {amount} of item {number} are on our shelves today."),
+    ("How wide is the box of item {number}?", "The {item}, item {number}, ships in a box {amount} cm wide."),
+)
+
+
+class Tour:
+    def __init__(self, http: httpx2.Client, console: Console) -> None:
+        self._http = http
+        self._console = console
+
+    def run(self) -> None:
+        self._retry()
+        self._echo("2. A verbatim echo", "That's too late. Can you speed it up?", _FIRST[1])
+        self._echo("3. A reworded echo", "I need it sooner. Is there an express option?", _REWORDED)
+        self._echo("4. A look-alike with new facts", "And my other order, 5310?", _LOOK_ALIKE)
+        self._long_history()
+
+    def _retry(self) -> None:
+        self._heading("1. A request and its retry")
+        self._exchange(*_FIRST)
+        for attempt in ("request", "retry"):
+            response = self._record(*_FIRST, key="order-question")
+            outcome = "replayed" if response.headers.get("Idempotent-Replayed") == "true" else "stored"
+            self._line(attempt, f"{outcome}: turn {response.json()['turn_number']}", "green")
+        self._line("session", f"{self._session()['turn_count']} turn stored", "green")
+
+    def _echo(self, heading: str, question: str, reply: str) -> None:
+        self._heading(heading)
+        self._exchange(question, reply)
+        verdict = self._record(question, reply).json()["echo"]
+        if verdict["is_echo"]:
+            self._line("verdict", f"caught ({verdict['kind']}): {verdict['reason']}", "red")
+        else:
+            self._line("verdict", "let through: not an echo", "green")
+
+    def _long_history(self) -> None:
+        self._heading(f"5. {_LONG_TURNS} turns later, a prompt that must fit {_BUDGET:,} tokens")
+        for step, item, lines in zip(range(_LONG_TURNS), cycle(_GOODS), cycle(_SMALL_TALK), strict=False):
+            question, reply = (line.format(item=item, number=200 + step, amount=20 + step) for line in lines)
+            self._record(question, reply)
+        wait_until(lambda: self._session()["pending_jobs"] == 0, _WORKER_SECONDS, interval=0.2)
+
+        self._line("user", _QUESTION)
+        context = self._send("POST", "/context", json={"input": _QUESTION, "max_tokens": _BUDGET}).json()
+        report = context["report"]
+        parts = [f"{len(report['turn_ids'])} recent turns", f"{len(report['recalled_turn_ids'])} recalled"]
+        if report["summary_through_turn"]:
+            parts.insert(0, f"a summary through turn {report['summary_through_turn']}")
+        self._line("history", f"{report['tokens_before']:,} tokens")
+        self._line("prompt", f"{context['tokens']:,} tokens: {', '.join(parts)}", "green")
+        lines = (line for message in context["messages"] for line in text_of(message).splitlines())
+        evidence = next((line for line in lines if _ANSWER in line), None)
+        self._line("it holds", evidence or "no door code", "green" if evidence else "red")
+
+    def _record(self, question: str, reply: str, key: str | None = None) -> httpx2.Response:
+        headers = {"Idempotency-Key": key or uuid4().hex}
+        return self._send("POST", "/turns", json={"input": question, "output": reply}, headers=headers)
+
+    def _session(self) -> Any:
+        return self._send("GET", "").json()
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx2.Response:
+        response = self._http.request(method, _SESSION + path, **options)
+        if response.is_error:
+            raise SetupError(f"The demo's server answered {response.status_code}: {response.text}")
+        return response
+
+    def _heading(self, text: str) -> None:
+        self._console.print(Text(f"\n{text}", style="bold"))
+
+    def _exchange(self, question: str, reply: str) -> None:
+        self._line("user", question)
+        self._line("agent", reply)
+
+    def _line(self, label: str, text: str, style: str = "") -> None:
+        self._console.print(Text.assemble((f"  {label:<9}", "dim"), (text, style)), soft_wrap=True)
