@@ -23,7 +23,7 @@ test: $(VENV)/.dev  ## Run the tests
 test-install: $(VENV)/.dev  ## Install from a wheel, a git URL and the Dockerfile's steps, and try each
 	$(BIN)/python -m pytest tests/deployment/installs.py $(ARGS)
 
-lint: $(VENV)/.dev  ## Check style, types and import layers
+lint: $(VENV)/.bench  ## Check style, types and import layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
