@@ -3,11 +3,14 @@
 import logging
 import sys
 import traceback
+from contextvars import ContextVar
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from app.settings import Settings
+
+REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 _CHATTY_LIBRARIES = (
     "alembic",
@@ -24,7 +27,7 @@ _CHATTY_LIBRARIES = (
 def configure_logging(settings: Settings) -> None:
     is_text = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
     processors: list[Processor] = [
-        structlog.contextvars.merge_contextvars,
+        _add_request_id,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         _exception_without_text,
@@ -39,6 +42,7 @@ def configure_logging(settings: Settings) -> None:
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler(sys.stderr)
+    handler.addFilter(_leave_out_exception_text)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *processors]
@@ -50,6 +54,21 @@ def configure_logging(settings: Settings) -> None:
         library.handlers.clear()
         library.propagate = True
         library.setLevel(logging.WARNING)
+
+
+def _add_request_id(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
+    if request_id := REQUEST_ID.get():
+        event["request_id"] = request_id
+    return event
+
+
+def _leave_out_exception_text(record: logging.LogRecord) -> bool:
+    """Celery quotes an exception in a record's arguments, and asyncio in its further lines."""
+    if record.exc_info:
+        first_line = record.msg.partition("\n")[0] if isinstance(record.msg, str) else ""
+        record.msg = f"{record.name}: {first_line}"
+        record.args = ()
+    return True
 
 
 def _exception_without_text(_: WrappedLogger, __: str, event: EventDict) -> EventDict:

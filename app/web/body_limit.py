@@ -1,0 +1,72 @@
+"""Refuses a body that is too large before it is in memory, whether or not it declares its length."""
+
+import asyncio
+import re
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.errors import PayloadTooLarge
+from app.settings import Settings
+from app.web.errors import TooManyLargeBodies, UploadStalled
+
+_IMPORT_PATH = re.compile(r"/api/sessions/[^/]+/import")
+_SMALL_BYTES = 1024 * 1024
+_FULL_BODIES_AT_ONCE = 16
+_STALL_SECONDS = 60
+
+
+class BodyLimit:
+    def __init__(self, app: ASGIApp, settings: Settings, stall_seconds: float = _STALL_SECONDS) -> None:
+        self._app = app
+        self._settings = settings
+        self._stall_seconds = stall_seconds
+        self._unwatched_bytes = min(_SMALL_BYTES, settings.max_body_bytes, settings.max_import_bytes)
+        self._free_bytes = _FULL_BODIES_AT_ONCE * settings.max_body_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope.get("headers", ()))
+        declared = int(headers.get(b"content-length", 0))
+        if declared <= self._unwatched_bytes and b"transfer-encoding" not in headers:
+            await self._app(scope, receive, send)
+        else:
+            await self._watch(scope, receive, send, declared)
+
+    async def _watch(self, scope: Scope, receive: Receive, send: Send, declared: int) -> None:
+        is_import = _IMPORT_PATH.fullmatch(scope["path"]) is not None
+        self._check_size(declared, is_import)
+        received = held = 0
+        is_whole = False
+
+        async def receive_counted() -> Message:
+            nonlocal received, held, is_whole
+            if is_whole:  # only a disconnect can follow, and that may take any time
+                return await receive()
+            message = await self._next_part(receive)
+            is_whole = not message.get("more_body", False)
+            size = len(message.get("body", b""))
+            received += size
+            self._check_size(received, is_import)
+            if received > _SMALL_BYTES and not is_import:  # an import goes to disk
+                if size > self._free_bytes:
+                    raise TooManyLargeBodies
+                self._free_bytes -= size
+                held += size
+            return message
+
+        try:
+            await self._app(scope, receive_counted, send)
+        finally:
+            self._free_bytes += held
+
+    async def _next_part(self, receive: Receive) -> Message:
+        try:
+            async with asyncio.timeout(self._stall_seconds):
+                return await receive()
+        except TimeoutError:
+            raise UploadStalled(self._stall_seconds) from None
+
+    def _check_size(self, size: int, is_import: bool) -> None:
+        limit = self._settings.max_import_bytes if is_import else self._settings.max_body_bytes
+        if size > limit:
+            setting = "ANTIECHO_MAX_IMPORT_BYTES" if is_import else "ANTIECHO_MAX_BODY_BYTES"
+            raise PayloadTooLarge(f"The body is over {limit:,} bytes. Send less, or raise {setting}.")
