@@ -1,0 +1,64 @@
+"""How verdicts meet stored turns. What counts as an echo is tested in tests/echo."""
+
+from datetime import UTC, datetime, timedelta
+
+from tests.support.sessions import ok, problem
+
+REPLY = "Please restart your router and wait two minutes before you try again."
+REWORDED = "Please reboot your router, wait two minutes, and then try again."
+
+
+async def test_an_echo_is_flagged_stored_and_counted(session):
+    first = await session.record("My line is down.", REPLY)
+    echo = (await session.record("Still down.", REPLY.upper()))["echo"]
+
+    assert (echo["is_echo"], echo["kind"], echo["matched_turn_id"]) == (True, "exact", first["id"])
+    assert (await session.state())["totals"]["echoes"] == 1
+
+
+async def test_a_reworded_echo_is_caught_without_a_worker_and_a_check_stores_nothing(session):
+    await session.record("My line is down.", REPLY)
+    assert (await session.echo_check(input="Still down.", output=REWORDED))["kind"] == "near"
+    assert (await session.state())["turn_count"] == 1
+
+
+async def test_a_rejected_echo_changes_nothing_and_leaves_the_key_unused(session):
+    await session.record("My line is down.", REPLY)
+    response = await session.submit("k", input="Still down.", output=REPLY, on_echo="reject")
+
+    assert problem(response, 422, "echo_rejected")["echo"]["advice"]
+    assert (await session.record("Still down.", "I will send a technician.", "k"))["turn_number"] == 2
+
+
+async def test_a_turn_stays_open_after_a_rejected_echo(session):
+    await session.record("My line is down.", REPLY)
+    turn = await session.open("Still down.")
+    problem(await session.complete(turn, REPLY, on_echo="reject"), 422, "echo_rejected")
+    assert ok(await session.complete(turn, "I will send a technician.", on_echo="reject"))["turn_number"] == 2
+
+
+async def test_the_window_is_an_hour_of_the_same_branch(session):
+    long_ago = (datetime.now(UTC) - timedelta(hours=2)).isoformat()
+    await session.record("My line is down.", REPLY, created_at=long_ago)
+    assert not (await session.echo_check(input="Down again.", output=REPLY))["is_echo"]
+
+    await session.set_policy(echo_window_seconds=3 * 3600)
+    assert (await session.echo_check(input="Down again.", output=REPLY))["is_echo"]
+    assert not (await session.record("Down again.", REPLY, parent_id="root"))["echo"]["is_echo"]
+
+
+async def test_an_exact_echo_is_found_anywhere_in_the_window(session, second_http):
+    first = await session.record("My line is down.", REPLY)
+    for number in range(70):
+        await session.record(f"Line {number}?", f"Up: {number}")
+    verdict = await session.via(second_http).echo_check(input="Still down.", output=REPLY)
+    assert verdict["matched_turn_id"] == first["id"]
+
+
+async def test_a_near_echo_is_found_behind_many_tool_steps(session):
+    await session.record("My line is down.", REPLY)
+    for number in range(70):
+        call = {"id": "c", "type": "function", "function": {"name": "probe", "arguments": str(number)}}
+        result = {"role": "tool", "tool_call_id": "c", "content": "down"}
+        await session.record([], [{"role": "assistant", "tool_calls": [call]}, result])
+    assert (await session.echo_check(input="Still down.", output=REWORDED))["kind"] == "near"
