@@ -1,0 +1,61 @@
+"""Measures Antiecho's speed beside a bare insert and two peers, in one run. Linux only."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+
+import aiohttp
+import asyncpg
+
+from benchmarks import data
+from benchmarks.speed import growth, indexing, streaming, writes
+from benchmarks.speed.corpus import Corpus
+from benchmarks.speed.plot import save_plot
+from benchmarks.speed.results import Results
+from benchmarks.speed.rig import Rig, started
+from tests.support.servers import Api, Servers
+from tests.support.upstream import ScriptedUpstream
+
+_PARTS = ("latency", "throughput", "gateway", "worker", "growth")
+
+
+async def measure(
+    servers: Servers, database_url: str, floor: Api, corpus: Corpus, parts: list[str], longest: int
+) -> Results:
+    measures = (
+        writes.record_latency,
+        writes.throughput,
+        streaming.first_token,
+        indexing.worker_rate,
+        partial(growth.growth, longest=longest),
+    )
+    results = Results()
+    sql = await asyncpg.connect(database_url)
+    async with aiohttp.ClientSession(raise_for_status=True, timeout=aiohttp.ClientTimeout(600)) as http:
+        with ScriptedUpstream() as upstream:
+            rig = Rig(servers, upstream, http, corpus, database_url, sql, floor)
+            for name, run in zip(_PARTS, measures, strict=True):
+                if name in parts:
+                    await run(rig, results)
+    await sql.close()
+    return results
+
+
+def main() -> None:
+    parser = data.parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--longest", type=int, default=100_000, help="turns in the longest session")
+    parser.add_argument("--out", type=Path, default=Path("build"), help="folder for speed.md and speed.png")
+    options = parser.parse_args()
+    corpus = Corpus.read(options.data)
+    with Servers() as servers, started(servers) as (database_url, floor):
+        results = asyncio.run(measure(servers, database_url, floor, corpus, options.only, options.longest))
+    options.out.mkdir(parents=True, exist_ok=True)
+    (options.out / "speed.md").write_text(results.markdown(), encoding="utf-8")
+    if results.curves:
+        save_plot(results, options.out / "speed.png")
+    print(f"The results are in {options.out}.")
+
+
+if __name__ == "__main__":
+    main()

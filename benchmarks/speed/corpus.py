@@ -1,0 +1,53 @@
+"""Real text: one part fills the sessions, and another, which they have not seen, is measured."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any, Self
+
+from app.messages.shapes import Message
+from benchmarks.data import read_rows, split_run
+
+Exchange = tuple[list[Message], list[Message]]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    filler: list[Exchange]
+    chat: list[Exchange]
+    support: list[Exchange]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        chats = [_answered(row["messages"]) for row in read_rows(folder, "long_chats.jsonl")]
+        runs = [split_run(row["messages"]) for row in read_rows(folder, "support_runs.jsonl")]
+        half = len(chats) // 2
+        return cls(
+            filler=[turn for chat in chats[:half] for turn in chat],
+            chat=[turn for chat in chats[half:] for turn in chat],
+            support=[turn for run in runs for turn in run],
+        )
+
+    def history(self, turns: int) -> list[Exchange]:
+        """The filler goes round as often as needed. A number keeps any two messages from being equal."""
+        return [
+            (_numbered(question, number), _numbered(answer, number))
+            for number, (question, answer) in enumerate(islice(cycle(self.filler), turns))
+        ]
+
+    def mixed(self, turns: int) -> list[Exchange]:
+        """Half chat and half support, each in its own order."""
+        return self.chat[: turns // 2] + self.support[: turns - turns // 2]
+
+
+def messages_of(turns: Iterable[Exchange]) -> list[Any]:
+    return [message for question, answer in turns for message in question + answer]
+
+
+def _answered(messages: list[Message]) -> list[Exchange]:
+    return [(question, answer) for question, answer in split_run(messages) if question]
+
+
+def _numbered(messages: list[Message], number: int) -> list[Message]:
+    return [{**message, "content": f"{message['content']} ({number})"} for message in messages]
