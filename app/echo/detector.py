@@ -1,35 +1,82 @@
-"""Judges one turn against the turns before it."""
+"""Judges one turn against the turns before it. Pure: the caller fetches the turns and runs the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
+from app.echo import wording
+from app.echo.circles import rounds_in
+from app.echo.code import code_changed
 from app.echo.exchange import Exchange
-from app.echo.verdict import Match, Verdict
+from app.echo.excuses import Excuses
+from app.echo.likeness import Vectors
+from app.echo.loops import MAX_CYCLE_STEPS, ROUNDS_ALLOWED, find_loop, steps_in
+from app.echo.near import NearCheck
+from app.echo.reply import Reply
+from app.echo.verdict import Verdict
 from app.policy import Policy
 
 NEAR_WINDOW_REPLIES = 20
 
 
 def turns_needed(policy: Policy) -> int:
-    return max(20, max(policy.polling_tools.values(), default=0) + 2)
+    """Enough for the longest cycle with a turn of talk after each step, and for the largest allowance."""
+    allowance = max(policy.polling_tools.values(), default=0)
+    return max(2 * MAX_CYCLE_STEPS * ROUNDS_ALLOWED, MAX_CYCLE_STEPS * allowance) + 1
 
 
 class EchoCheck:
+    """Runs the cheap stages at once. Embed `texts_to_embed`, if there are any, and ask for the `verdict`.
+
+    `earlier` is oldest first: the latest `turns_needed` turns, after any older ones that are among the
+    latest `NEAR_WINDOW_REPLIES` replies or have the candidate's `reply_hash`.
+    """
+
     def __init__(self, earlier: Sequence[Exchange], candidate: Exchange, policy: Policy) -> None:
         self.texts_to_embed: list[str] = []
-        self._same = [turn for turn in earlier if turn.reply_hash and turn.reply_hash == candidate.reply_hash]
+        self._near: NearCheck | None = None
+        turns = [*earlier, candidate]
+        recent = turns[-turns_needed(policy) - 1 :]
+        steps = steps_in(recent) if any(turn.events for turn in recent[-2:]) else []
+        self._excuses = Excuses(turns, steps, policy)
+        loop = find_loop(steps, recent, policy.polling_tools)
+        self._found = wording.tool_loop(loop, candidate) if loop else Verdict()
+        if candidate.reply and not self._found.is_echo:
+            self._judge_text(earlier, candidate, candidate.reply, policy)
 
-    def verdict(self, vectors: Mapping[str, NDArray[np.float32]] | None) -> Verdict:
-        if not self._same:
-            return Verdict()
-        return Verdict(
-            is_echo=True,
-            kind="exact",
-            score=1.0,
-            matched_turn_id=self._same[-1].id,
-            matches=[Match(turn_id=turn.id, score=1.0) for turn in reversed(self._same)],
-            reason=f"Repeats turn {self._same[-1].number} word for word.",
-            advice="You already gave this reply. Say something that moves the conversation on.",
+    def verdict(self, vectors: Vectors | None) -> Verdict:
+        """`vectors` maps each of `texts_to_embed` to its unit vector. With None, words alone decide."""
+        if self._near is None or not (matches := self._near.matches(vectors)):
+            return self._found
+        best, score = matches[0]
+        excuse = self._excuses.for_near(best.turn, best.pair, score)
+        return wording.repeat("near", [(suspect.turn, each) for suspect, each in matches], excuse)
+
+    def _judge_text(
+        self, earlier: Sequence[Exchange], candidate: Exchange, reply: Reply, policy: Policy
+    ) -> None:
+        if same := _same_replies(earlier, reply):
+            verdict = wording.repeat(
+                "exact", [(turn, 1.0) for turn in same], self._excuses.for_exact(same[0])
+            )
+            if verdict.is_echo or not self._found.excused:
+                self._found = verdict
+        elif rounds := rounds_in(reply):
+            self._found = wording.self_repeat(rounds, asked_for=self._excuses.for_circles())
+        elif reply.is_whole and not candidate.ends_in_call and not self._found.excused:
+            replies = [turn for turn in earlier if turn.reply][-NEAR_WINDOW_REPLIES:]
+            self._near = NearCheck(replies, reply, policy.similarity_threshold)
+            self.texts_to_embed = self._near.texts_to_embed()
+
+
+def _same_replies(earlier: Sequence[Exchange], reply: Reply) -> list[Exchange]:
+    """Newest first. The hash overlooks indents and commas, which matter in code."""
+    return [
+        turn
+        for turn in reversed(earlier)
+        if turn.reply
+        and turn.reply.hash == reply.hash
+        and (
+            turn.reply.text == reply.text
+            or not reply.is_whole
+            or not code_changed(turn.reply.text, reply.text)
         )
+    ]

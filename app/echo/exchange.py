@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from app.echo.normalize import digest
-from app.messages.shapes import Message
-from app.messages.text import reply_of
+from app.echo.reply import Reply
+from app.echo.steps import Event, events_in
+from app.messages.calls import calls_of
+from app.messages.shapes import Message, role_of
+from app.messages.text import reply_of, text_of
+
+_REQUEST_CHARS = 4000  # at each end: the middle of a long message is pasted material
 
 
 @dataclass(eq=False)
@@ -17,6 +21,34 @@ class Exchange:
     input: list[Message]
     output: list[Message]
 
-    @cached_property
+    @property
     def reply_hash(self) -> bytes | None:
-        return digest(reply_of(self.output))
+        """The hash of the normalised reply, or None if the output has no text."""
+        return self.reply.hash if self.reply else None
+
+    @cached_property
+    def reply(self) -> Reply | None:
+        text = reply_of(self.output)
+        return Reply(text) if text and not text.isspace() else None
+
+    @cached_property
+    def request(self) -> Reply | None:
+        """What the user said in this turn."""
+        text = "\n".join(text_of(message) for message in self.input if role_of(message) == "user")
+        if len(text) > 2 * _REQUEST_CHARS:
+            text = f"{text[:_REQUEST_CHARS]}\n{text[-_REQUEST_CHARS:]}"
+        return Reply(text) if text else None
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return events_in([*self.input, *self.output])
+
+    @cached_property
+    def ends_in_call(self) -> bool:
+        """Whether its text only announces a tool call, with no word to the user after it."""
+        for message in reversed(self.output):
+            if calls_of(message):
+                return True
+            if role_of(message) == "assistant" and text_of(message):
+                return False
+        return False

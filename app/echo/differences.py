@@ -1,0 +1,178 @@
+"""Differences that settle it: with any of these, a reply is no repeat, however alike the two look."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from app.echo.code import code_changed, operators_in
+from app.echo.comparison import Comparison, Edit, Side, meaningful
+from app.echo.roles import roles_swapped
+from app.echo.stance import negation_differs, progress_differs
+from app.echo.words import CONTRASTS, FRAMING, Sort, Word
+
+_CALENDAR_SCALES = (0, 1)
+_BRIEF_WORDS = 10
+_TEMPLATE_SHARE = 0.6
+# Small words that change the meaning when one replaces another.
+_SMALL_CONTRASTS = [
+    [frozenset(value.split("/")) for value in scale.split()]
+    for scale in (
+        "on off",
+        "up down",
+        "in/into out",
+        "to/into from",
+        "over under",
+        "and or",
+        "all/every/each/both some one",
+        "he/him/his she/her i/me/my/we/us/our you/your they/them/their",
+        "must/should may/might/can",
+        "was/were/did will",
+        "who when where why",
+        "good/great/fine sorry",
+    )
+]
+
+
+def difference(pair: Comparison) -> str | None:
+    """The name of the first such difference, if there is one."""
+    return next((name for name, differs in _CHECKS.items() if differs(pair)), None)
+
+
+def _new_figure(pair: Comparison) -> bool:
+    old, new = pair.old.figures, pair.new.figures
+    return bool(old - new and new - old) or any(word.sort is Sort.FIGURE for word in pair.gained)
+
+
+def _other_value(pair: Comparison) -> bool:
+    """Another day, unit, colour or direction, or an opposite."""
+    old, new = _values(pair.old), _values(pair.new)
+    return any(
+        values - old[scale] and (old[scale] - values or scale in _CALENDAR_SCALES)
+        for scale, values in new.items()
+    )
+
+
+def _values(side: Side) -> defaultdict[int, set[int]]:
+    values = defaultdict(set)
+    for place, word in enumerate(side.words):
+        if word.stem in CONTRASTS and (word.sort is not Sort.FILLER or _is_by_figure(side.words, place)):
+            for scale, value in CONTRASTS[word.stem]:
+                values[scale].add(value)
+    return values
+
+
+def _is_by_figure(words: list[Word], place: int) -> bool:
+    """Tells "May 3" and "3 am" from "may I" and "I am"."""
+    around = words[max(place - 1, 0) : place + 2]
+    return any(word.sort is Sort.FIGURE for word in around) and all(word.text != "i" for word in around)
+
+
+def _other_name(pair: Comparison) -> bool:
+    """A name for another, known by its capital, or by being no ordinary word where the other stood."""
+    names = [word for word in pair.gained if word.capital]
+    if any(not word.familiar for word in names):
+        return True
+    if any(word.stem in pair.news for word in names) and any(word.capital for word in pair.lost):
+        return True
+    old, new = _strangers(pair.old, pair.lost), _strangers(pair.new, pair.gained)
+    is_brief = len(pair.new.content) <= _BRIEF_WORDS
+    return pair.english and bool(old and new) and (is_brief or not old.isdisjoint(new))
+
+
+def _strangers(side: Side, own: list[Word]) -> set[tuple[int, str]]:
+    """The words on either side of each unfamiliar word that only this side has."""
+    stems = {word.stem for word in own if not word.familiar}
+    around = ["", *(word.stem for word in side.words), ""]
+    places = (place for place, word in enumerate(side.words) if word.stem in stems)
+    return {(step, around[place + step]) for place in places for step in (0, 2)}
+
+
+def _other_code(pair: Comparison) -> bool:
+    old, new = pair.old.reply, pair.new.reply
+    if code_changed(old.text, new.text):
+        return True
+    before, after = operators_in(old.plain), operators_in(new.plain)
+    return bool(before and after and before != after) or (
+        pair.aligned_share > 0.8
+        and _signs(pair.old) != _signs(pair.new)
+        and bool(before or after or not pair.edits)
+    )
+
+
+def _signs(side: Side) -> list[str]:
+    return [sign for sentence in side.own for sign in sentence.text if sign in "-+*/%<>=!&|()"]
+
+
+def _refilled_template(pair: Comparison) -> bool:
+    """The wording is as it was, but for a place or two that now say something else."""
+    if pair.aligned_share < _TEMPLATE_SHARE:
+        return False
+    if not pair.edits:
+        return ("?" in pair.old.text) != ("?" in pair.new.text)
+    telling = [edit for edit in pair.edits if _says_something_else(edit, pair)]
+    reworded = sum(edit.inside or bool(meaningful(edit.new)) for edit in pair.edits) - len(telling)
+    return bool(telling) and reworded <= 1
+
+
+def _says_something_else(edit: Edit, pair: Comparison) -> bool:
+    news = [word for word in edit.new if word.stem in pair.news]
+    replaces = any(word in pair.lost for word in edit.old) and len(edit.old) <= 3
+    if news and (
+        replaces or len(pair.edits) == 1 or (not pair.lost and pair.aligned_share > 0.75 and len(news) > 1)
+    ):
+        return True
+    if len(edit.old) == len(edit.new) == 1:
+        old, new = edit.old[0], edit.new[0]
+        if old.sort is new.sort is Sort.FILLER:
+            return _are_opposed(old.text, new.text)
+        return old.senses.isdisjoint(new.senses) and (
+            len(pair.edits) == 1 or old.sort is new.sort is Sort.FIGURE
+        )
+    if len(pair.edits) > 1 or not edit.inside:
+        return False
+    dropped = any(word in pair.lost and word.stem not in FRAMING for word in edit.old)
+    return dropped or any(word.sort in (Sort.NEGATION, Sort.SYMBOL) for word in edit.old + edit.new)
+
+
+def _are_opposed(old: str, new: str) -> bool:
+    return any(
+        any(old in value and new not in value for value in scale) and any(new in value for value in scale)
+        for scale in _SMALL_CONTRASTS
+    )
+
+
+def _new_sentence(pair: Comparison) -> bool:
+    """A sentence that is about something the earlier reply never touched."""
+    for sentence in pair.new.sentences if len(pair.new.sentences) > 1 else ():
+        content = meaningful(sentence.words)
+        new = sum(word.stem in pair.news for word in content)
+        if new >= (3 if pair.lost else 2) and new >= 0.7 * len(content):
+            return True
+    return False
+
+
+def _other_extent(pair: Comparison) -> bool:
+    """It says a good deal more than the earlier reply, or only a small part of it."""
+    if len(pair.news) - len(pair.lost) >= 4:
+        return True
+    dropped = len({word.stem for word in pair.lost} - FRAMING)
+    return dropped - len(pair.gained) >= 4 and dropped > 0.5 * len(pair.old.reply.content)
+
+
+def _reordered_list(pair: Comparison) -> bool:
+    old, new = ([sentence.key for sentence in side.shared] for side in (pair.old, pair.new))
+    return old != new and pair.new.reply.plain.count("\n") >= 2 and len(new) >= 2
+
+
+_CHECKS: dict[str, Callable[[Comparison], bool]] = {
+    "figure": _new_figure,
+    "name": _other_name,
+    "value": _other_value,
+    "negation": negation_differs,
+    "sentence": _new_sentence,
+    "extent": _other_extent,
+    "template": _refilled_template,
+    "progress": progress_differs,
+    "roles": roles_swapped,
+    "code": _other_code,
+    "order": _reordered_list,
+}

@@ -1,0 +1,117 @@
+"""Finds earlier replies that say the same in other words. Cheap stages go first, and most stop there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from app.echo import likeness
+from app.echo.comparison import Comparison, meaningful
+from app.echo.differences import difference
+from app.echo.exchange import Exchange
+from app.echo.reply import Reply
+
+MIN_PROBABILITY = 0.5
+MIN_PROBABILITY_BY_WORDS = 0.6
+_HOPELESS, _CERTAIN = 0.05, 0.98  # by words alone; the embedding model is asked only in between
+_MAX_SCORE = 0.99  # 1 is for exact repeats
+_MIN_SHARED = 0.33
+_MAX_COMPARED = 3
+_MAX_OWN_CHARS = 12_000
+
+
+@dataclass
+class Suspect:
+    """An earlier reply from which the new one has no telling difference."""
+
+    turn: Exchange
+    pair: Comparison
+
+    @cached_property
+    def by_words(self) -> float:
+        if needs_model(self.pair):
+            return likeness.probability(likeness.word_features(self.pair))
+        # With nothing new in it, what counts is how much of the earlier reply it says again.
+        old, new = self.pair.old, self.pair.new
+        if self.pair.gained or (self.pair.lost and new.content and not self.pair.english):
+            return _foreign_score(self.pair)
+        said = meaningful(word for each in old.shared if not each.is_pleasantry for word in each.words)
+        kept = len(said) + len(old.content) - len(self.pair.lost)
+        return min(1.0, 0.25 + kept / (kept + len(self.pair.lost))) if kept >= 2 else 0.0
+
+
+class NearCheck:
+    """With a `threshold`, the similarity of the two texts decides in place of the fitted model."""
+
+    def __init__(self, earlier: Sequence[Exchange], reply: Reply, threshold: float | None) -> None:
+        self._threshold = threshold
+        pairs = ((turn, Comparison(old, reply)) for turn, old in _most_alike(earlier, reply))
+        self.suspects = [
+            Suspect(turn, pair) for turn, pair in pairs if is_comparable(pair) and not difference(pair)
+        ]
+
+    def texts_to_embed(self) -> list[str]:
+        if self._threshold is None and any(suspect.by_words >= _CERTAIN for suspect in self.suspects):
+            return []
+        unsure = filter(self._is_unsure, self.suspects)
+        return list(dict.fromkeys(text for suspect in unsure for text in likeness.texts_of(suspect.pair)))
+
+    def matches(self, vectors: likeness.Vectors | None) -> list[tuple[Suspect, float]]:
+        """The repeated replies and their scores, best first."""
+        found = []
+        for suspect in self.suspects:
+            score, needed = self._score(suspect, vectors or {})
+            if (score := min(score, _MAX_SCORE)) >= needed:
+                found.append((suspect, score))
+        return sorted(found, key=lambda match: -match[1])
+
+    def _is_unsure(self, suspect: Suspect) -> bool:
+        return needs_model(suspect.pair) and (
+            self._threshold is not None or _HOPELESS < suspect.by_words < _CERTAIN
+        )
+
+    def _score(self, suspect: Suspect, vectors: likeness.Vectors) -> tuple[float, float]:
+        """The score, and the score that it takes."""
+        pair, threshold = suspect.pair, self._threshold
+        if not (self._is_unsure(suspect) and all(text in vectors for text in likeness.texts_of(pair))):
+            return suspect.by_words, max(MIN_PROBABILITY_BY_WORDS, threshold or 0)
+        if threshold is not None:
+            return likeness.cosine(pair, vectors), threshold
+        features = likeness.word_features(pair) | likeness.meaning_features(pair, vectors)
+        return likeness.probability(features), MIN_PROBABILITY
+
+
+def may_repeat(earlier: Reply, later: Reply) -> float:
+    """The share of the later reply's words that the earlier has, or 0 if it is surely something else."""
+    if not earlier.is_whole or not later.ids <= earlier.ids:
+        return 0.0
+    share = later.share_found_in(earlier)
+    return share if share >= _MIN_SHARED else 0.0
+
+
+def needs_model(pair: Comparison) -> bool:
+    return pair.english and bool(pair.old.content and pair.new.content)
+
+
+def is_comparable(pair: Comparison) -> bool:
+    """Two long texts with no sentence in common are more than an alignment can tell apart."""
+    return all(
+        sum(len(sentence.text) for sentence in side.own) <= _MAX_OWN_CHARS for side in (pair.old, pair.new)
+    )
+
+
+def _most_alike(earlier: Sequence[Exchange], reply: Reply) -> list[tuple[Exchange, Reply]]:
+    replies = [(turn, turn.reply) for turn in reversed(earlier) if turn.reply]
+    alike = [
+        (share + old.share_found_in(reply), turn, old)
+        for turn, old in replies
+        if (share := may_repeat(old, reply))
+    ]
+    alike.sort(key=lambda found: -found[0])
+    return [(turn, old) for _, turn, old in alike[:_MAX_COMPARED]]
+
+
+def _foreign_score(pair: Comparison) -> float:
+    """Without synonyms or a model for the language, only a reply made of the earlier one's words counts."""
+    if pair.english or pair.gained:
+        return 0.0
+    return 1 - len(pair.lost) / len(pair.old.content)

@@ -1,0 +1,124 @@
+"""A reply as sentences, clauses and words."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from string import ascii_lowercase
+
+import regex
+
+from app.echo.normalize import UNSPACED_SCRIPTS
+from app.echo.words import (
+    COURTESY,
+    FILLER,
+    FOREIGN_FILLER,
+    FOREIGN_NEGATIONS,
+    PHRASES,
+    Sort,
+    Word,
+    word_of,
+)
+
+SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rst]\.)(?<![ap]\.m\.)\s+|(?<=[。！？])|\n")
+
+_TOKEN = (
+    r"https?://[^\s)>\]]*[\w/]|(?<![\w.+-])[\w.+-]{{1,64}}@\w[\w.-]*\w"  # addresses
+    r"|(?<![\w)%-])-?\d+(?:[.,:]\d+)*(?:(?:-\d+){{2,}}|(?=(?i:st|nd|rd|th|[ap]m|[kmgt]b|[kcm]?m|[km]?g|h|s|min)\b)|\b)"
+    r"|{letters}(?:(?:_+|'|\.(?=[a-z]{{2}})){letters})*|[^\s.!'\"`_\\]"
+)
+_ASCII_TOKEN = re.compile(_TOKEN.format(letters="[A-Za-z0-9]+"))
+_ANY_TOKEN = regex.compile(
+    _TOKEN.format(letters=rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]+"), regex.V1
+)
+_DENIED = re.compile(
+    r"un(?!der|i[tfv]|lock|plug|install|subscr|block|load|pack|do)[a-z]{2,20}(?:ed|able|aid)"
+)
+_ORDINAL_ENDINGS = frozenset(("st", "nd", "rd", "th"))
+_CONTRACTED = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would", "s": "is"}
+_LONGEST_PHRASE = max(map(len, PHRASES))
+_PHRASE_STARTS = frozenset(phrase[0] for phrase in PHRASES)
+_CLAUSE_BREAKS = frozenset(",;:()") | {"but", "and", "however", "because", "so", "although", "while", "since"}
+_PUNCTUATION = frozenset(",;:()-?#")
+_FOREIGN_WORDS = (
+    (FOREIGN_FILLER | FOREIGN_NEGATIONS) - FILLER - {*"no non la los las el fi".split(), *ascii_lowercase}
+)
+
+
+class Sentence:
+    def __init__(self, text: str, english: bool) -> None:
+        self.text = text
+        self.english = english
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for sentences that differ only in case, spacing or how they end."""
+        return " ".join(token for token in self._tokens if token != ",").casefold()
+
+    @cached_property
+    def clauses(self) -> list[list[Word]]:
+        clauses: list[list[Word]] = [[]]
+        tokens = _as_read(self._tokens) if self.english else _without_elision(self._tokens)
+        for place, token in enumerate(tokens):
+            word = word_of(token, self.english)
+            if word.text in _CLAUSE_BREAKS:
+                clauses.append([])
+            if word.text not in _PUNCTUATION:
+                clauses[-1].append(word._replace(capital=False) if place == 0 else word)
+        return [clause for clause in clauses if clause]
+
+    @cached_property
+    def words(self) -> list[Word]:
+        return [word for clause in self.clauses for word in clause]
+
+    @cached_property
+    def is_pleasantry(self) -> bool:
+        return all(word.sort is Sort.FILLER or word.stem in COURTESY for word in self.words)
+
+    @cached_property
+    def _tokens(self) -> list[str]:
+        return (_ASCII_TOKEN if self.text.isascii() else _ANY_TOKEN).findall(self.text)
+
+
+def sentences_in(plain_text: str, english: bool) -> list[Sentence]:
+    return [Sentence(text, english) for text in SENTENCE_END.split(plain_text) if text.strip()]
+
+
+def is_english(vocabulary: set[str]) -> bool:
+    english, foreign = len(vocabulary & FILLER), len(vocabulary & _FOREIGN_WORDS)
+    if english > foreign + 3:
+        return True
+    words = [token for token in vocabulary if token[0].isalpha()]
+    if foreign > english or sum(not token.isascii() for token in words) > english:
+        return False
+    familiar = sum(word_of(token, True).familiar for token in words)
+    return familiar >= 0.25 * len(words) and (not foreign or familiar > len(words) / 2)
+
+
+def _as_read(tokens: list[str]) -> Iterator[str]:
+    """English tokens with set phrases and contractions spelled out in one way."""
+    tokens = [token for token in tokens if token != "-"]
+    folded = [token.casefold() for token in tokens]
+    at = 0
+    while at < len(tokens):
+        lengths = range(_LONGEST_PHRASE, 0, -1) if folded[at] in _PHRASE_STARTS else ()
+        phrase = next((key for n in lengths if (key := tuple(folded[at : at + n])) in PHRASES), None)
+        if phrase:
+            yield from PHRASES[phrase]
+        elif "'" in folded[at]:
+            yield from _uncontracted(tokens[at])
+        elif _DENIED.fullmatch(folded[at]):
+            yield from ("not", folded[at][2:])
+        elif not (at and folded[at] in _ORDINAL_ENDINGS and folded[at - 1].isdigit()):
+            yield tokens[at]
+        at += len(phrase) if phrase else 1
+
+
+def _uncontracted(token: str) -> list[str]:
+    head, _, tail = token.rpartition("'")
+    if tail.lower() == "t":
+        return [head[:-1] or head, "not"]
+    return [head, _CONTRACTED[tail.lower()]] if tail.lower() in _CONTRACTED else [token]
+
+
+def _without_elision(tokens: list[str]) -> Iterator[str]:
+    return (part for token in tokens for part in token.split("'") if part)

@@ -1,0 +1,152 @@
+"""What is known about single words, from the lists in `lexicon/`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import lru_cache
+from importlib.resources import files
+from typing import NamedTuple
+
+
+class Sort(Enum):
+    FILLER = auto()
+    NEGATION = auto()
+    SYMBOL = auto()
+    CONTENT = auto()
+    FIGURE = auto()  # a number, id, address or file name: the same only if spelled the same
+
+
+class Word(NamedTuple):
+    text: str
+    stem: str
+    sort: Sort
+    senses: frozenset[str]  # two words mean the same if they share one
+    familiar: bool
+    capital: bool
+
+
+def _lines(name: str) -> list[str]:
+    text = files("app.echo").joinpath("lexicon", f"{name}.txt").read_text("utf-8")
+    return [line for line in text.casefold().splitlines() if not line.startswith("#")]
+
+
+def _listed(name: str) -> frozenset[str]:
+    return frozenset(word for line in _lines(name) for word in line.split())
+
+
+_IRREGULAR = dict(
+    pair.split(":")
+    for pair in (
+        "found:find sent:send paid:pay bought:buy sold:sell gave:give given:give took:take taken:take came:come "
+        "saw:see seen:see told:tell kept:keep held:hold built:build ran:run began:begin begun:begin known:know "
+        "chose:choose chosen:choose wrote:write written:write shown:show thrown:throw froze:freeze left:leave "
+        "frozen:freeze broke:break spent:spend met:meet spoke:speak me:i us:we him:he them:they"
+    ).split()
+)
+_ENDING = re.compile(r"(?<=..)(?:ies|ied)$|(?<=..[^su])s$|(?<=...)(?:ing|ed)$|(?<=....)ly$")
+_TAIL = re.compile(r"(?<=..)e$|(?<=([b-df-hj-np-tv-z]))\1$")
+_AFFIX = re.compile(r"^(?:re|un|pre)(?=....)|(?<=....)(?:er|est)$")
+_ORDINARY_ENDING = re.compile(
+    r"...(?:ing|ed|ly|tions?|sions?|ments?|ness|ity|able|ible|ive|ous|ful|ize|ical)$"
+)
+
+
+def stem_of(text: str) -> str:
+    """A rough English stem, so that "booked", "books" and "booking" meet."""
+    base = _ENDING.sub(lambda ending: "y" if ending[0].startswith("ie") else "", _IRREGULAR.get(text, text))
+    return _TAIL.sub("", base.removesuffix("ing") if len(base) > 6 else base)
+
+
+def _phrases() -> dict[tuple[str, ...], list[str]]:
+    rules = (line.split("=") for line in _lines("phrases"))
+    return {tuple(phrase.split()): read.split() for phrases, read in rules for phrase in phrases.split(",")}
+
+
+def _synonyms() -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for number, line in enumerate(_lines("synonyms")):
+        for word in line.split():
+            groups[stem_of(word)].append(f"group {number}")
+    return dict(groups)
+
+
+def _contrasts() -> dict[str, set[tuple[int, int]]]:
+    values = defaultdict(set)
+    for scale, line in enumerate(_lines("contrasts")):
+        for value, names in enumerate(line.split()):
+            for name in names.split("/"):
+                values[stem_of(name)].add((scale, value))
+    return dict(values)
+
+
+FILLER = _listed("filler")
+FOREIGN_FILLER = _listed("foreign_filler")
+FOREIGN_NEGATIONS = _listed("foreign_negations")
+COURTESY = frozenset(map(stem_of, _listed("courtesy")))
+FRAMING = frozenset(map(stem_of, _listed("framing")))
+PHRASES = _phrases()
+CONTRASTS = _contrasts()
+"""For a stem, its (scale, value) pairs. Scales 0 and 1 are the months and the days."""
+_SYNONYMS = _synonyms()
+_FAMILIAR = {*_SYNONYMS, *CONTRASTS, *COURTESY, *FRAMING, *map(stem_of, _listed("ordinary") | FILLER)}
+_FAMILIAR |= {stem_of(word) for read in PHRASES.values() for word in read}
+_NEGATIONS = frozenset("no not never none nothing nobody neither nor without non nope".split())
+_SPELLED = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
+_NUMBERS = {
+    **{
+        name: str(number)
+        for number, name in enumerate(f"{_SPELLED} sixteen seventeen eighteen nineteen".split())
+    },
+    **{
+        name: f"{tens}0"
+        for tens, name in enumerate("twenty thirty forty fifty sixty seventy eighty ninety".split(), 2)
+    },
+    **{
+        name: str(number)
+        for number, name in enumerate("third fourth fifth sixth seventh eighth ninth tenth".split(), 3)
+    },
+    **{name: name for name in ("hundred", "thousand", "million", "billion", "dozen", "twice")},
+}
+del _NUMBERS["one"]  # mostly a pronoun
+_SAME_FIGURE = re.compile(r"(?<=\d),(?=\d{3}(?!\d))|(?<=\d)[.:]00$|(?<=\d)\.0$|^0(?=\d(?::|$))")
+_LONGEST_WORD = 40
+
+
+def senses_of(words: Iterable[Word]) -> frozenset[str]:
+    return frozenset().union(*[word.senses for word in words])
+
+
+def word_of(token: str, english: bool) -> Word:
+    return (_remembered if len(token) <= _LONGEST_WORD else _read)(token, english)
+
+
+def _read(token: str, english: bool) -> Word:
+    text = token.casefold()
+    sort, stem = _sort_of(text, english), text
+    if sort is Sort.FIGURE:
+        stem = _SAME_FIGURE.sub("", _NUMBERS.get(text, text))
+    elif english:
+        stem = stem_of(text)
+    senses = frozenset([stem, *(_SYNONYMS.get(stem, ()) if english else ())])
+    familiar = english and (stem in _FAMILIAR or _is_derived(text))
+    return Word(text, stem, sort, senses, familiar, token[0].isupper())
+
+
+_remembered = lru_cache(maxsize=50_000)(_read)
+
+
+def _is_derived(text: str) -> bool:
+    return bool(_ORDINARY_ENDING.search(text)) or stem_of(_AFFIX.sub("", text)) in _FAMILIAR
+
+
+def _sort_of(text: str, english: bool) -> Sort:
+    if text in (_NEGATIONS if english else FOREIGN_NEGATIONS):
+        return Sort.NEGATION
+    if text in (FILLER if english else FOREIGN_FILLER):
+        return Sort.FILLER
+    if len(text) == 1 and not text.isalnum():
+        return Sort.SYMBOL
+    if (english and text in _NUMBERS) or any(sign.isnumeric() or sign in "@/._" for sign in text):
+        return Sort.FIGURE
+    return Sort.CONTENT
