@@ -1,0 +1,105 @@
+"""Between a LangChain model request and Antiecho's messages."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+from typing import Any, Literal, cast
+
+from langchain.agents.middleware import ModelRequest
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    convert_to_messages,
+    convert_to_openai_messages,
+)
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from antiecho_client.types import Context, Message, PromptOptions
+
+
+class Prompt:
+    """What the agent is about to send, as Antiecho takes it."""
+
+    def __init__(self, request: ModelRequest[Any]) -> None:
+        self._request = request
+        self._system = list(takewhile(lambda message: isinstance(message, SystemMessage), request.messages))
+        self._originals: dict[str, list[AnyMessage]] = defaultdict(list)
+        self.input: list[Message] = []
+        for message in request.messages[len(self._system) :]:
+            converted = convert_to_openai_messages([message])
+            self.input += converted
+            if len(converted) == 1:
+                self._originals[_fingerprint(converted[0])].append(message)
+
+    @property
+    def history(self) -> Literal["new", "full"]:
+        """An agent without a checkpointer starts each run from the new message alone."""
+        return "full" if any(message["role"] == "assistant" for message in self.input) else "new"
+
+    @property
+    def question(self) -> str | None:
+        asked = (message for message in reversed(self._request.messages) if isinstance(message, HumanMessage))
+        return next((message.text for message in asked), None)
+
+    @property
+    def options(self) -> PromptOptions:
+        request = self._request
+        system = filter(None, [request.system_message, *self._system])
+        model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
+        tools = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools]
+        return {
+            "system": convert_to_openai_messages(list(system)) or None,
+            "model": model if model and isinstance(model, str) else None,
+            "tools": tools + _answer_tools(request.response_format) or None,
+        }
+
+    def request_for(self, context: Context, without_replies_of: Collection[str] = ()) -> ModelRequest[Any]:
+        """A message that was not cut stays the agent's own object, with all that its provider put on it."""
+        originals = {fingerprint: list(messages) for fingerprint, messages in self._originals.items()}
+        newest_first: list[BaseMessage] = []
+        for message, source in zip(
+            context["messages"][::-1], context["report"]["sources"][::-1], strict=True
+        ):
+            own = originals.get(_fingerprint(message))
+            restored = own.pop() if own else convert_to_messages([{"content": "", **message}])[0]
+            is_reply = isinstance(restored, AIMessage) and not restored.tool_calls
+            if source["part"] != "system" and not (is_reply and source["turn_id"] in without_replies_of):
+                newest_first.append(restored)
+        return self._request.override(messages=[*self._system, *cast(list[AnyMessage], newest_first[::-1])])
+
+
+def usage_of(messages: Sequence[BaseMessage]) -> dict[str, Any] | None:
+    """The sum of their usage, as OpenAI's object."""
+    spent = [m.usage_metadata for m in messages if isinstance(m, AIMessage) and m.usage_metadata]
+    if not spent:
+        return None
+    cached = sum(usage.get("input_token_details", {}).get("cache_read") or 0 for usage in spent)
+    return {
+        "prompt_tokens": sum(usage["input_tokens"] for usage in spent),
+        "completion_tokens": sum(usage["output_tokens"] for usage in spent),
+        "total_tokens": sum(usage["total_tokens"] for usage in spent),
+        "prompt_tokens_details": {"cached_tokens": cached},
+    }
+
+
+def _answer_tools(response_format: Any) -> list[dict[str, Any]]:
+    """A structured answer's schemas take room too. They are counted as tools, whichever way they are sent."""
+    if response_format is None:
+        return []
+    if isinstance(response_format, ProviderStrategy):
+        specs: list[Any] = [response_format.schema_spec]
+    elif isinstance(response_format, ToolStrategy):
+        specs = response_format.schema_specs
+    else:
+        specs = ToolStrategy(getattr(response_format, "schema", response_format)).schema_specs
+    functions = ({"name": s.name, "description": s.description, "parameters": s.json_schema} for s in specs)
+    return [{"type": "function", "function": function} for function in functions]
+
+
+def _fingerprint(message: Message) -> str:
+    return json.dumps(message, sort_keys=True, default=str)

@@ -1,0 +1,126 @@
+"""The shapes of arguments and results. Results are the server's JSON, as plain dicts."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from uuid import UUID
+
+_T = TypeVar("_T")
+
+
+class SdkObject(Protocol):
+    """A pydantic model, such as a message or a whole response of the OpenAI SDK."""
+
+    def model_dump(self) -> dict[str, Any]: ...
+
+
+Message = dict[str, Any]
+Messages = str | Mapping[str, Any] | SdkObject | Sequence[Mapping[str, Any] | SdkObject]
+Key = str | int | UUID
+
+
+class PromptOptions(TypedDict, total=False):
+    max_tokens: int | None
+    model: str | None
+    system: Messages | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    response_format: Mapping[str, Any] | None
+    query: str | None
+    recall_tokens: int | None
+
+
+class _Placing(TypedDict, total=False):
+    history: Literal["new", "full"]
+    parent_id: str | None
+    on_busy: Literal["wait", "reject", "interrupt"]
+    wait_seconds: float
+    metadata: Mapping[str, Any] | None
+    created_at: datetime | None
+
+
+class TurnOptions(PromptOptions, _Placing, total=False):
+    lease_seconds: float
+
+
+class OutputOptions(TypedDict, total=False):
+    on_echo: Literal["flag", "reject"]
+    usage: Mapping[str, Any] | SdkObject | None
+    model: str | None
+    cost_cents: float | None
+
+
+class RecordOptions(OutputOptions, _Placing, total=False):
+    pass
+
+
+class PageOptions(TypedDict, total=False):
+    limit: int
+    after: str | None
+    order: Literal["asc", "desc"]
+
+
+class Page(TypedDict, Generic[_T]):
+    items: list[_T]
+    next: str | None
+
+
+class Verdict(TypedDict):
+    is_echo: bool
+    kind: Literal["exact", "near", "tool_loop", "self_repeat"] | None
+    score: float
+    matched_turn_id: str | None
+    excused: str | None
+    matches: list[dict[str, Any]]
+    reason: str | None
+    advice: str | None
+
+
+class Context(TypedDict):
+    messages: list[Message]
+    tokens: int
+    max_tokens: int
+    report: dict[str, Any]
+
+
+class TurnInfo(TypedDict):
+    id: str
+    session_id: str
+    turn_number: int
+    parent_id: str | None
+    status: Literal["PROCESSING", "COMPLETED", "FAILED"]
+    input: list[Message]
+    output: list[Message]
+    user_input_hash: str
+    agent_response_hash: str | None
+    echo: Verdict | None
+    ignored: bool
+    superseded_by: str | None
+    tokens: int
+    usage: dict[str, Any] | None
+    model: str | None
+    cost_cents: float | None
+    processing_time_ms: int | None
+    metadata: dict[str, Any]
+    fail_reason: str | None
+    created_at: str
+    completed_at: str | None
+
+
+class SessionListing(TypedDict):
+    session_id: str
+    turn_count: int
+    head_id: str | None
+    archived: bool
+    totals: dict[str, float]
+    created_at: str
+    last_turn_at: str | None
+
+
+class SessionInfo(SessionListing):
+    open_turn_id: str | None
+    waiting: list[dict[str, Any]]
+    pending_jobs: int
+    summary: dict[str, Any] | None
+    policy: dict[str, Any]
+    undo_until: str | None
