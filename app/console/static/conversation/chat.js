@@ -1,0 +1,92 @@
+// The chat box: each message is a turn through the gateway.
+
+import { get, onApiError, randomId } from "../lib/api.js";
+import { fill, form, h } from "../lib/dom.js";
+import { notify, reportFailure } from "../lib/notices.js";
+import { streamReply } from "./gateway.js";
+import { messageView, spoken } from "./message.js";
+import { printable } from "./text.js";
+
+const MODEL_STORED_AS = "antiecho.model";
+const COMMANDS = ["/forget", "/clear"];
+let upstreamModels;
+
+export function chatBox(api, conversation, changed) {
+  let unanswered;
+
+  async function submit() {
+    const text = input.value.trim();
+    if (!text || button.ariaBusy) return;
+    const isCommand = COMMANDS.includes(text);
+    model.input.value ||= conversation.lastModel() ?? "";
+    if (!isCommand && !model.input.reportValidity()) return;
+    const request = { text, model: model.input.value.trim() || "none" };
+    // Sending a failed message again is a retry, so it keeps its key.
+    const isRetry = unanswered?.text === text && unanswered.model === request.model;
+    if (!isRetry) unanswered = { ...request, key: randomId() };
+    button.ariaBusy = "true";
+    input.value = "";
+    failure.hidden = true;
+    try {
+      await ask(unanswered, isCommand).catch(onApiError((error) => showFailure(error, text)));
+      await changed().catch(reportFailure);
+    } finally {
+      fill(conversation.draft);
+      button.ariaBusy = null;
+    }
+  }
+
+  async function ask(request, isCommand) {
+    const reply = h("p.text.typing", { dir: "auto" });
+    const question = messageView({ role: "user", content: request.text });
+    await conversation.goTo();
+    fill(conversation.draft, h("article.turn", h("div.messages", question, spoken("assistant", reply))));
+    const drafts = await streamReply(api, request, (piece) => reply.append(printable(piece)));
+    unanswered = null;
+    if (isCommand) notify(reply.textContent);
+    else if (drafts > 1) notify(`The model repeated itself and was asked again. This is draft ${drafts}.`);
+  }
+
+  function showFailure(error, text) {
+    input.value ||= text;
+    failure.textContent = error.message;
+    failure.hidden = false;
+  }
+
+  const input = h("textarea", {
+    rows: 1,
+    dir: "auto",
+    ariaLabel: "Message",
+    placeholder: "Message, or /forget",
+    onkeydown(event) {
+      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+      event.preventDefault();
+      submit();
+    },
+  });
+  const model = modelChoice();
+  const button = h("button.primary", "Send");
+  const failure = h("p.banner.bad", { role: "alert", hidden: true });
+  const element = form("form.chat", submit, failure, input, model.input, model.list, button);
+  element.noValidate = true;
+  return element;
+}
+
+function modelChoice() {
+  const list = h("datalist", { id: "models" });
+  const input = h("input.model", {
+    ariaLabel: "Model",
+    placeholder: "Model",
+    required: true,
+    value: localStorage.getItem(MODEL_STORED_AS) ?? "",
+    onchange: () => localStorage.setItem(MODEL_STORED_AS, input.value),
+  });
+  input.setAttribute("list", list.id);
+  // An upstream need not list its models: the name can be typed.
+  upstreamModels ??= get("v1/models").catch(onApiError(() => ({})));
+  upstreamModels.then(({ data = [] }) => {
+    fill(list, data.map(({ id }) => h("option", { value: id })));
+    if (data.length === 1) input.value ||= data[0].id;
+  });
+  return { input, list };
+}

@@ -1,0 +1,52 @@
+// Reads chat messages and Responses items alike. The server checks few of their fields, so any may hold anything.
+
+const IMAGE_TYPES = ["image_url", "input_image", "computer_screenshot", "image"];
+
+const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value ?? undefined) ?? ""));
+
+/** `{role, parts}`. A part is `{text}`, `{image}` (a URL), or `{label, data}` for calls and all else. */
+export function readMessage(message) {
+  if (message.role == null) return readItem(message);
+  const role = { developer: "system", function: "tool" }[message.role] ?? message.role;
+  const calls = [...(message.tool_calls ?? []), message.function_call && { function: message.function_call }];
+  return {
+    role,
+    parts: [
+      ...readContent(message.content || message.refusal),
+      ...calls.filter(Boolean).map((call) => readCall(call.function ?? call.custom ?? call)),
+    ],
+  };
+}
+
+/** What the assistant says and calls in these messages, as one text. */
+export function replyOf(messages) {
+  return messages
+    .map(readMessage)
+    .flatMap(({ role, parts }) => (role === "assistant" ? parts : []))
+    .map((part) => (part.isCall ? `${part.label}(${part.data})` : part.text))
+    .filter(Boolean)
+    .join("\n");
+}
+
+function readItem(item) {
+  if (/_(output|response)$/.test(item.type)) return { role: "tool", parts: readContent(item.output ?? item) };
+  if ("call_id" in item) return { role: "assistant", parts: [readCall({ name: item.type, ...item })] };
+  const summary = item.type === "reasoning" && readContent(item.summary).map((part) => part.text ?? "");
+  const data = summary ? summary.join("\n") || "(no summary)" : asText(item);
+  return { role: "assistant", parts: [{ label: item.type, data }] };
+}
+
+function readCall(call) {
+  return { isCall: true, label: asText(call.name), data: asText(call.arguments ?? call.input ?? call.action) };
+}
+
+function readContent(content) {
+  return [content].flat().filter((part) => part != null && part !== "").map(readPart);
+}
+
+function readPart(part) {
+  if (typeof part !== "object") return { text: asText(part) };
+  if (IMAGE_TYPES.includes(part.type)) return { image: asText(part.image_url?.url ?? part.image_url ?? part.file_id) };
+  const text = part.text ?? part.refusal;
+  return typeof text === "string" ? { text } : { label: asText(part.type) || "data", data: asText(part) };
+}

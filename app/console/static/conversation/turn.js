@@ -1,0 +1,68 @@
+// One turn: its messages, its verdict and its ignore switch.
+
+import { fill, h, inPages, redrawn } from "../lib/dom.js";
+import { count, dotted, moment, number } from "../lib/format.js";
+import { actionButton, loaded } from "../lib/notices.js";
+import { echoView, showsWholeOutput, verdictTag } from "./echo.js";
+import { messageView } from "./message.js";
+import { shortened } from "./text.js";
+
+const PART_TAGS = { summary: "Summarised", recall: "Recalled", window: "In the prompt" };
+
+/** `entry` is one of an excerpt's. Without `changed`, the turn can only be read. */
+export function turnCard(api, entry, changed) {
+  let isIgnored;
+  const facts = h("span.facts");
+  const part = h("span");
+  const body = h("div.messages");
+  const toggle = actionButton("button.switch", "Ignore", async () => {
+    await api.post(isIgnored ? "/unignore" : "/ignore", { turn_ids: [entry.id] });
+    await changed();
+  });
+  Object.assign(toggle, { role: "switch", ariaLabel: `Ignore turn ${entry.turn_number}`, hidden: !changed });
+  const name = `Turn ${entry.turn_number}`;
+  const element = h("article.turn", { ariaLabel: name, tabIndex: -1 }, h("header", h("h2", name), facts, part, toggle), body);
+
+  function content(turn) {
+    fill(facts, describe(turn), verdictTag(turn.echo));
+    if (turn.status !== "COMPLETED") toggle.hidden = true;
+    const messages = showsWholeOutput(turn) ? turn.input : [...turn.input, ...turn.output];
+    return [inPages(messages, messageView), turn.echo?.is_echo && echoView(api, turn), statusNote(turn)];
+  }
+
+  if (entry.turn) fill(body, content(entry.turn));
+  else whenInView(body, () => loaded(async () => content(await api.get(`/turns/${entry.id}`))));
+
+  const drawPart = redrawn(part, (name) => name && h(`span.part-tag.${name}`, PART_TAGS[name]));
+  function draw(ignored, partName = null) {
+    isIgnored = ignored;
+    toggle.ariaChecked = String(ignored);
+    element.classList.toggle("ignored", ignored);
+    drawPart(ignored ? null : partName);
+  }
+
+  return { element, draw };
+}
+
+function describe(turn) {
+  const took = turn.processing_time_ms;
+  const model = turn.model && shortened(turn.model, 40);
+  return h("span", dotted(moment(turn.created_at), count(turn.tokens, "token"), took && `${number(took)} ms`, model));
+}
+
+function statusNote({ status, fail_reason, superseded_by, lease_expires_at }) {
+  if (status === "FAILED") return h("p.note.bad", fail_reason ? `Failed: ${shortened(fail_reason, 500)}` : "Failed.");
+  if (status === "PROCESSING") return h("p.note", `Waiting for the reply. Its lease ends at ${moment(lease_expires_at)}.`);
+  return superseded_by && h("p.note", "A newer message interrupted this turn.");
+}
+
+function whenInView(element, render) {
+  const placeholder = h("p.note.unread", "Loading…");
+  const observer = new IntersectionObserver((sightings) => {
+    if (!sightings.some((sighting) => sighting.isIntersecting)) return;
+    observer.disconnect();
+    fill(element, render());
+  });
+  fill(element, placeholder);
+  observer.observe(placeholder);
+}

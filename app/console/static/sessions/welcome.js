@@ -1,0 +1,39 @@
+// What stands in place of a session.
+
+import { h, redrawn } from "../lib/dom.js";
+
+export function welcomeView(server) {
+  const element = h("div.centred");
+  return { element, draw: redrawn(element, (isUsed) => (isUsed ? pickOne() : firstSteps(server))) };
+}
+
+function pickOne() {
+  return h(
+    "div.empty",
+    h("h1", "Pick a session"),
+    h("p", "See what was said, where the agent repeated itself, and what its next prompt holds."),
+    h("p.note", "Press ", h("kbd", "/"), " to search."),
+  );
+}
+
+function firstSteps(server) {
+  const command = [
+    `curl ${new URL("api/sessions/first/turns", location.href)}`,
+    server.has_keys && `-H "Authorization: Bearer $KEY"`,
+    `-H 'Idempotency-Key: turn-1'`,
+    `--json '{"input": "Hello!", "output": "Hello. How can I help you with your order today?"}'`,
+  ];
+  return h(
+    "div.empty",
+    h("h1", "No sessions yet"),
+    h("p", "A session appears here with its first turn. Record one:"),
+    h("pre", command.filter(Boolean).join(" \\\n  ")),
+    h("p", "Run it again to see a retry absorbed, and with another key to see an echo caught."),
+    h(
+      "p.note",
+      server.has_upstream
+        ? "Or choose New chat, and talk to your model through the gateway."
+        : ["To chat with a model from here, start the server with ", h("code", "ANTIECHO_UPSTREAM_URL"), "."],
+    ),
+  );
+}
