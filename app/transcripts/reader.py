@@ -28,11 +28,13 @@ class Entry(NamedTuple):
     position: int
     line: int
     message: Message
+    interleaved: bool  # known by a session id, so its conversation may go on after another's messages
 
 
 @dataclass
 class _Conversation:
     number: int
+    interleaved: bool
     length: int = 0
 
 
@@ -53,18 +55,22 @@ def entries_in(lines: Iterable[Line | BadLine]) -> Iterator[Entry | BadLine]:
 class _Reader:
     def __init__(self) -> None:
         self._count = 0
+        self._session = ""
         self._by_session: LRUCache[str, _Conversation] = LRUCache(MAX_INTERLEAVED)
 
     def read(self, record: Record) -> Iterator[Entry | BadLine]:
         line, value = record
         items = _items_of(value)
         if items is not None:
+            self._session = ""
             self._by_session.pop("", None)
             yield from self._read_list(line, items)
         elif is_message(message := _unwrapped(value)):
             session = next((str(value[name]) for name in _SESSION_FIELDS if value.get(name) is not None), "")
+            # A line with no id, such as an event between two messages, stays in the conversation before it.
+            session = self._session = session or self._session
             if session not in self._by_session:
-                self._by_session[session] = self._start()
+                self._by_session[session] = self._start(interleaved=bool(session))
             yield from _entries(self._by_session[session], line, message, "This message")
         else:
             yield BadLine(line, _NO_TRANSCRIPT)
@@ -76,14 +82,14 @@ class _Reader:
         elif items and not any(is_message(_unwrapped(item)) for item in items):
             yield BadLine(line, _NO_TRANSCRIPT)
         else:
-            conversation = self._start()
+            conversation = self._start(interleaved=False)
             for index, item in enumerate(items):
                 place = f"Message {index} of conversation {conversation.number}"
                 yield from _entries(conversation, line, _unwrapped(item), place)
 
-    def _start(self) -> _Conversation:
+    def _start(self, *, interleaved: bool) -> _Conversation:
         self._count += 1
-        return _Conversation(self._count - 1)
+        return _Conversation(self._count - 1, interleaved)
 
 
 def _entries(conversation: _Conversation, line: int, saved: Any, place: str) -> Iterator[Entry | BadLine]:
@@ -92,7 +98,7 @@ def _entries(conversation: _Conversation, line: int, saved: Any, place: str) -> 
         if fault := fault_of(message):
             yield BadLine(line, f"{place} {fault}.")
         else:
-            yield Entry(conversation.number, conversation.length - 1, line, message)
+            yield Entry(conversation.number, conversation.length - 1, line, message, conversation.interleaved)
 
 
 def _unwrapped(value: Any) -> Any:
