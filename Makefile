@@ -1,7 +1,7 @@
 # Each target installs what it needs into $(VENV) first. ARGS goes to the command: make run ARGS='--port 9000'
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 
 .DEFAULT_GOAL := help
 .PHONY: help run demo install test test-install lint bench chaos pins
@@ -36,7 +36,7 @@ chaos: $(VENV)/.dev  ## Run the fault suite
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 pins: $(VENV)/.created  ## Rewrite constraints.txt; ARGS=--upgrade moves to the newest versions
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/python -m pip install -qq --disable-pip-version-check uv
 	UV=$(BIN)/uv sh scripts/pin_versions.sh $(ARGS)
 
 $(VENV)/.created:

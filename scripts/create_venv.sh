@@ -28,4 +28,4 @@ if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
         exit 1
     fi
 fi
-"$venv/bin/python" -m pip install --quiet --disable-pip-version-check 'pip>=25.1'
+"$venv/bin/python" -m pip install -qq --disable-pip-version-check 'pip>=25.1'

@@ -50,11 +50,13 @@ def _configured() -> tuple["Settings", "Celery"]:
     from app.logs import configure_logging
     from app.settings import load_settings
     from app.storage.dsn import asyncpg_dsn
-    from workers.celery_app import create_celery
 
     settings = load_settings()
     asyncpg_dsn(settings.required("database_url"))
     configure_logging(settings)
+
+    from workers.celery_app import create_celery
+
     return settings, create_celery(settings)
 
 

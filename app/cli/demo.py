@@ -40,9 +40,7 @@ def demo() -> None:
         httpx2.Client(base_url=address.url, timeout=60, trust_env=False) as http,
     ):
         Tour(http, console).run()
-    console.print(
-        "\nThe temporary server and its data are gone. [bold]antiecho serve[/] starts one that lasts."
-    )
+    console.print("\nThat server is gone now. [bold]antiecho serve[/] starts one that keeps its data.")
 
 
 @contextmanager

@@ -7,16 +7,20 @@ import typer
 
 from app.cli.api import api
 from app.cli.background import beat, worker
+from app.cli.cleanup import cleanup
 from app.cli.demo import demo
 from app.cli.jobs import jobs_app
 from app.cli.keys import keys_app
 from app.cli.migrate import migrate
+from app.cli.scan import scan
 from app.cli.serve import serve
 from app.errors import Problem, SetupError
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 cli.command()(serve)
 cli.command()(demo)
+cli.command()(scan)
+cli.command()(cleanup)
 cli.add_typer(keys_app, name="keys")
 cli.add_typer(jobs_app, name="jobs")
 for role in (api, worker, beat, migrate):

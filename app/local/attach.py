@@ -1,5 +1,6 @@
 """How a short command reaches the database, whether or not `serve` is running."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,9 @@ def attached(data_dir: Path | None, *, needs_redis: bool = False) -> Iterator[Se
             if time.monotonic() > deadline:
                 raise folder.still_busy()
             time.sleep(0.1)
+        if "database_url" in wanted and not folder.has_database():
+            # In the wrong folder, the command would otherwise seem to work.
+            print(f"Creating a new database in {folder.path}.", file=sys.stderr)
         with folder.running_servers(settings, wanted) as reachable:
             yield reachable
 

@@ -19,6 +19,7 @@ from app.settings import Settings
 
 UrlName: TypeAlias = Literal["database_url", "redis_url"]
 WAIT_SECONDS = 120
+_POSTGRES = "postgres"
 
 
 class Owner(BaseModel):
@@ -56,6 +57,10 @@ class DataDir:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
+        if (user := os.fstat(self._lock).st_uid) != os.geteuid():
+            raise SetupError(
+                f"{self.path} belongs to user {user}. Run the command as that user, or chown -R the folder."
+            )
         self._claimed, self._serving = True, serving
         self._announce(None)
         kill_tagged(self.path)
@@ -67,6 +72,9 @@ class DataDir:
         except ValidationError:
             return None
         return owner if owner.serving and psutil.pid_exists(owner.pid) else None
+
+    def has_database(self) -> bool:
+        return (self.path / _POSTGRES).exists()
 
     def still_busy(self) -> SetupError:
         return SetupError(f"Another command has held {self.path} for {WAIT_SECONDS} s. Let it finish first.")
@@ -80,7 +88,10 @@ class DataDir:
             for name in wanted:
                 server = self.servers[name] = self._server_for(name)
                 running.callback(server.close)
-                server.start()
+                try:
+                    server.start()
+                except OSError as error:
+                    raise SetupError(f"Can't start {server.name} in {server.folder}: {error}.") from None
             urls = {name: server.url for name, server in self.servers.items()}
             settings = with_urls(settings, urls)
             if self._serving or "database_url" in urls:
@@ -89,7 +100,7 @@ class DataDir:
             yield settings
 
     def _server_for(self, name: UrlName) -> EmbeddedServer:
-        return Postgres(self.path / "postgres") if name == "database_url" else Valkey(self.path / "valkey")
+        return Postgres(self.path / _POSTGRES) if name == "database_url" else Valkey(self.path / "valkey")
 
     def _announce(self, urls: dict[UrlName, str] | None) -> None:
         os.ftruncate(self._lock, 0)

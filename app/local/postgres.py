@@ -12,10 +12,11 @@ from app.local.process import Child
 from app.local.server import EmbeddedServer, failure_of, package_folder
 
 USER = "antiecho"
-_INSTALL, _MAJOR_VERSION = "pginstall18", "18"
+_INSTALL = "pginstall18"
 # The port only names the socket. Stating it keeps a client's PGPORT from changing that name.
 _PORT = 5432
 _STATUS_LINE = 7
+_MARKER = "created_by_antiecho"
 _ENV = {"LC_ALL": "C", "TZ": "UTC"}
 _INITDB_OPTIONS = (
     f"--username={USER}",
@@ -57,7 +58,7 @@ class Postgres(EmbeddedServer):
         binaries = unprivileged.reachable_install(self._install, self._scratch) / "bin"
         if not self._data.exists():
             self._create_cluster(binaries)
-        self._check_version()
+        self._check_cluster()
         # No server is left on this folder, but Postgres would trust these if their process id were reused.
         for stale in ("postmaster.pid", f".s.PGSQL.{_PORT}.lock"):
             (self._data / stale).unlink(missing_ok=True)
@@ -103,14 +104,13 @@ class Postgres(EmbeddedServer):
             initdb.kill()
         if initdb.exit_code != 0:
             raise failure_of(initdb)
+        (unfinished / _MARKER).touch()
         unfinished.rename(self._data)
 
-    def _check_version(self) -> None:
-        marker = self._data / "PG_VERSION"
-        if not marker.is_file() or marker.read_text().strip() != _MAJOR_VERSION:
-            raise SetupError(
-                f"{self._data} is not a Postgres {_MAJOR_VERSION} data folder. Choose another --data-dir."
-            )
+    def _check_cluster(self) -> None:
+        """Someone else's cluster may be running, and must keep its lock files and its owner."""
+        if not (self._data / _MARKER).exists():
+            raise SetupError(f"{self._data} was not created by Antiecho. Choose another --data-dir.")
 
     def _answers(self) -> bool:
         try:

@@ -59,7 +59,6 @@ class EmbeddedServer(ABC):
     def start(self) -> None:
         """Returns once the server answers. Recovers from whatever way the last run ended."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.folder.chmod(0o700)
         self.log_path.touch(mode=0o600)
         self.kill()
         child = self._child = self._prepare()

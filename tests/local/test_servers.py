@@ -9,6 +9,7 @@ import pytest
 import redis
 
 from app.errors import SetupError
+from app.local.data_dir import DataDir
 from app.local.postgres import Postgres
 from app.local.valkey import Valkey
 from tests.support.servers import run_sql
@@ -105,6 +106,14 @@ def test_data_survives_a_kill_even_if_the_process_id_is_reused(postgres):
     pid_file.write_text("1\n" + pid_file.read_text().partition("\n")[2])
     postgres.start()
     assert run_sql(postgres.url, "SELECT number FROM kept") == 7
+
+
+@only_as_root
+def test_root_does_not_take_over_another_users_folder(tmp_path):
+    with DataDir(tmp_path) as folder:
+        os.chown(tmp_path / "antiecho.lock", NOBODY, NOBODY)
+        with pytest.raises(SetupError, match=f"belongs to user {NOBODY}"):
+            folder.try_claim(serving=True)
 
 
 def test_a_folder_of_something_else_is_refused_and_kept(tmp_path):
