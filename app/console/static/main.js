@@ -21,7 +21,8 @@ async function start() {
   welcome = welcomeView(server);
   fill(
     byId("account"),
-    h("a", { href: "docs" }, "API"),
+    // In a tab of its own, which gets no copy of the key.
+    h("a", { href: "docs", target: "_blank", rel: "noopener" }, "API"),
     server.has_keys && [h("bdi.tenant", server.tenant), h("button", { onclick: () => useKey(null) }, "Sign out")],
   );
   showAddress();

@@ -29,11 +29,12 @@ export function chatBox(api, conversation, changed) {
     failure.hidden = true;
     try {
       await ask(unanswered, isCommand).catch(onApiError((error) => showFailure(error, text)));
-      await changed().catch(reportFailure);
+      await conversation.refresh().catch(reportFailure);
     } finally {
       fill(conversation.draft);
       button.ariaBusy = null;
     }
+    await changed().catch(reportFailure);
   }
 
   async function ask(request, isCommand) {

@@ -10,14 +10,17 @@ import { turnCard } from "./turn.js";
 const PAGE = 30;
 const MOST = 4 * PAGE;
 
-export function conversationView(api, changed) {
+export function conversationView(sessionApi, changed) {
   let excerpt = { entries: [], has_later: false };
   let views = new Map();
   let partOf = () => null;
+  const turn = (id) => excerpt.entries.find((entry) => entry.id === id)?.turn ?? sessionApi.get(`/turns/${id}`);
+  const api = { ...sessionApi, turn };
 
   // `range` is called when its turn comes, so that it sees the excerpt that is on show by then.
-  const load = oneAtATime(async (range, anchor) => {
+  const load = oneAtATime(async (range, { anchor, afresh } = {}) => {
     excerpt = await api.get("/excerpt", range());
+    if (afresh) views.clear();
     place.holding(anchor, draw);
   });
   const shown = () => Math.min(excerpt.entries.length, MOST - PAGE);
@@ -51,11 +54,13 @@ export function conversationView(api, changed) {
     for (const entry of excerpt.entries) views.get(cardKey(entry)).draw(entry.ignored, partOf(entry));
   }
 
-  function refresh() {
-    return load(() => {
+  /** `afresh` draws every turn again, since one may quote another that has gone or come back. */
+  function refresh(afresh) {
+    const range = () => {
       const length = Math.min(Math.max(excerpt.entries.length, PAGE), MOST);
       return excerpt.has_later ? { at: numberAt(0), before: 0, onward: length } : { before: length };
-    });
+    };
+    return load(range, { afresh });
   }
 
   /** Without a number, goes to the newest turn. */
@@ -74,7 +79,7 @@ export function conversationView(api, changed) {
 
   async function extend(edge, range) {
     const anchor = cardAt(edge);
-    await load(range, anchor);
+    await load(range, { anchor });
     anchor.focus({ preventScroll: true });
   }
 

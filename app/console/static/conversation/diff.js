@@ -10,6 +10,20 @@ export function diff(first, second) {
   return words.map((list, side) => runs(list, shared[side]));
 }
 
+/** The candidate that shares the largest part of its words with `text`. */
+export function closest(candidates, text) {
+  const wanted = vocabulary(text);
+  const scores = candidates.map(vocabulary).map((words) => {
+    const shared = [...words].filter((word) => wanted.has(word)).length;
+    return shared / (words.size + wanted.size - shared);
+  });
+  return candidates[scores.indexOf(Math.max(...scores))] ?? "";
+}
+
+function vocabulary(text) {
+  return new Set(text.match(WORD)?.map((word) => word.trim()));
+}
+
 /** The longest common subsequence, as a set of indexes into each list. */
 function sharedIndexes(a, b) {
   const longest = Array.from({ length: a.length + 1 }, () => new Uint16Array(b.length + 1));

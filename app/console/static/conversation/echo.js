@@ -4,13 +4,16 @@ import { addressOf, visit } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { loaded } from "../lib/notices.js";
-import { diff } from "./diff.js";
+import { closest, diff } from "./diff.js";
 import { messageView } from "./message.js";
 import { readMessage, replyOf } from "./shapes.js";
 import { opening, printable } from "./text.js";
 
 const COMPARED_CHARACTERS = 2000;
+const SEARCHED_MESSAGES = 100;
 const KINDS = { exact: "Exact echo", near: "Near echo", tool_loop: "Tool loop", self_repeat: "Repeats itself" };
+
+const isLoop = (verdict) => verdict.kind === "tool_loop";
 
 export function verdictTag(verdict) {
   if (verdict?.is_echo) return h("span.tag.echo", KINDS[verdict.kind] ?? "Echo");
@@ -21,35 +24,47 @@ export function verdictTag(verdict) {
 export function showsWholeOutput({ echo, output }) {
   if (!echo?.is_echo || !echo.matched_turn_id || output.length !== 1) return false;
   const { role, parts } = readMessage(output[0]);
-  const isCompared = (part) => part.isCall || "text" in part;
-  return role === "assistant" && parts.every(isCompared) && replyOf(output).length <= COMPARED_CHARACTERS;
+  const isCompared = (part) => "text" in part || (part.isCall && isLoop(echo));
+  return role === "assistant" && parts.every(isCompared) && replyOf(output, true).length <= COMPARED_CHARACTERS;
 }
 
 export function echoView(api, turn) {
-  const { reason, matched_turn_id: matchedId } = turn.echo;
+  const { kind, reason, matched_turn_id: matchedId } = turn.echo;
   const why = h("p.reason", { dir: "auto" }, reason);
-  if (!matchedId) return h("div.echo-box", why);
+  if (!matchedId) {
+    const own = kind === "self_repeat" ? [] : repliesIn({ input: turn.input, output: [] }, turn.echo);
+    return h("div.echo-box", why, own.length > 0 && comparison("Earlier in this turn", own, turn));
+  }
   // The reply stands alone until the earlier one is read, and stays if that one is gone.
   const standIn = showsWholeOutput(turn) && messageView(turn.output[0]);
   const compare = async () => {
-    const earlier = await api.get(`/turns/${matchedId}`);
+    const earlier = await api.turn(matchedId);
     if (standIn) standIn.remove();
-    return comparison(api.id, earlier, turn);
+    return comparison([turnLink(api.id, earlier.turn_number), " said"], repliesIn(earlier, turn.echo), turn);
   };
-  const box = h("div.echo-box", why, loaded(compare));
-  return [standIn, box];
+  return [standIn, h("div.echo-box", why, loaded(compare))];
 }
 
-function comparison(sessionId, earlier, turn) {
-  const replies = [earlier, turn].map(({ output, input }) => replyOf(output) || replyOf(input));
-  const [before, after] = diff(...replies.map((reply) => printable(opening(reply, COMPARED_CHARACTERS))));
-  const href = addressOf(sessionId, earlier.turn_number);
-  const link = h("a", { href, onclick: () => location.hash === href && visit(href) }, `Turn ${earlier.turn_number}`);
-  const isCut = replies.some((reply) => reply.length > COMPARED_CHARACTERS);
+/** A client that sends its whole history has earlier replies in a turn's input too. */
+function repliesIn({ input, output }, verdict) {
+  const groups = [output, ...input.slice(-SEARCHED_MESSAGES).map((message) => [message])];
+  return groups.map((messages) => replyOf(messages, isLoop(verdict))).filter(Boolean);
+}
+
+function comparison(caption, candidates, turn) {
+  const compared = (text) => printable(opening(text, COMPARED_CHARACTERS));
+  const reply = replyOf(turn.output, isLoop(turn.echo));
+  const [before, after] = diff(closest(candidates.map(compared), compared(reply)), compared(reply));
   return [
-    h("div.comparison", side([link, " said"], before, "del"), side("The agent now says", after, "ins")),
-    isCut && h("p.note", `The first ${number(COMPARED_CHARACTERS)} characters of each are compared here.`),
+    h("div.comparison", side(caption, before, "del"), side("The agent now says", after, "ins")),
+    reply.length > COMPARED_CHARACTERS &&
+      h("p.note", `The first ${number(COMPARED_CHARACTERS)} characters of each are compared here.`),
   ];
+}
+
+function turnLink(sessionId, turnNumber) {
+  const href = addressOf(sessionId, turnNumber);
+  return h("a", { href, onclick: () => location.hash === href && visit(href) }, `Turn ${turnNumber}`);
 }
 
 function side(caption, runs, markTag) {

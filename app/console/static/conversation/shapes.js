@@ -18,12 +18,12 @@ export function readMessage(message) {
   };
 }
 
-/** What the assistant says and calls in these messages, as one text. */
-export function replyOf(messages) {
+/** What the assistant says in these messages, as one text. */
+export function replyOf(messages, withCalls) {
   return messages
     .map(readMessage)
     .flatMap(({ role, parts }) => (role === "assistant" ? parts : []))
-    .map((part) => (part.isCall ? `${part.label}(${part.data})` : part.text))
+    .map((part) => (part.isCall && withCalls ? `${part.label}(${part.data})` : part.text))
     .filter(Boolean)
     .join("\n");
 }

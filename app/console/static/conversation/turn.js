@@ -26,12 +26,13 @@ export function turnCard(api, entry, changed) {
   function content(turn) {
     fill(facts, describe(turn), verdictTag(turn.echo));
     if (turn.status !== "COMPLETED") toggle.hidden = true;
+    element.classList.toggle("open", turn.status === "PROCESSING");
     const messages = showsWholeOutput(turn) ? turn.input : [...turn.input, ...turn.output];
     return [inPages(messages, messageView), turn.echo?.is_echo && echoView(api, turn), statusNote(turn)];
   }
 
   if (entry.turn) fill(body, content(entry.turn));
-  else whenInView(body, () => loaded(async () => content(await api.get(`/turns/${entry.id}`))));
+  else whenInView(body, () => loaded(async () => content(await api.turn(entry.id))));
 
   const drawPart = redrawn(part, (name) => name && h(`span.part-tag.${name}`, PART_TAGS[name]));
   function draw(ignored, partName = null) {

@@ -39,7 +39,7 @@ export function sessionList(element, server) {
 
   const search = h("input", {
     type: "search",
-    placeholder: "Search sessions",
+    placeholder: "Search",
     ariaLabel: "Search sessions",
     maxLength: 255,
     oninput: debounced(() => showUpTo(PAGE).catch(reportFailure)),

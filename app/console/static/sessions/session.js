@@ -14,7 +14,7 @@ import { forgetControls } from "./forget.js";
 
 export function sessionView(id, server, refreshOverview) {
   const api = sessionApi(id);
-  let shownMark;
+  let shownMark, shownState;
 
   const refresh = oneAtATime(async () => {
     const state = await api.get("").catch(onApiError(nullIfUnknown));
@@ -24,8 +24,8 @@ export function sessionView(id, server, refreshOverview) {
     const mark = changeMark(state);
     if (mark === shownMark) return;
     context.refresh();
-    await conversation.refresh();
-    shownMark = mark;
+    await conversation.refresh(Boolean(shownState) && hasLostOrRegainedTurns(shownState, state));
+    [shownMark, shownState] = [mark, state];
   });
 
   function changed() {
@@ -79,6 +79,10 @@ function nullIfUnknown(error) {
 /** Differs whenever the conversation or its prompt may have. */
 function changeMark(state) {
   return JSON.stringify(state && [state.version, state.open_turn_id, state.summary, state.pending_jobs === 0]);
+}
+
+function hasLostOrRegainedTurns(before, after) {
+  return !after || after.turn_count < before.turn_count || after.undo_until !== before.undo_until;
 }
 
 function describe({ turn_count, totals, archived, waiting, parked_jobs }) {
