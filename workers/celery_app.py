@@ -2,10 +2,10 @@
 
 from celery import Celery, signals
 
-from app.jobs.broker import DRAIN_TASK, create_broker
+from app.jobs.broker import create_broker
 from app.logs import configure_logging
 from app.settings import Settings
-from workers.tasks import register_tasks
+from workers.tasks import SWEEP_TASK, register_tasks
 
 
 def create_celery(settings: Settings) -> Celery:
@@ -18,7 +18,7 @@ def create_celery(settings: Settings) -> Celery:
         worker_redirect_stdouts=False,
         beat_schedule={
             "sweep": {
-                "task": DRAIN_TASK,
+                "task": SWEEP_TASK,
                 "schedule": settings.sweep_seconds,
                 "options": {"expires": 6 * settings.sweep_seconds},
             },

@@ -11,7 +11,10 @@ from app.jobs.broker import DRAIN_TASK
 from app.jobs.runner import JobRunner
 from app.services import Services
 from app.settings import Settings
+from app.turns.control.cleanup_jobs import queue_due_work
 from workers.handlers import handlers_for
+
+SWEEP_TASK = "antiecho.sweep"
 
 _DRAIN_SECONDS = 10  # short enough for a worker to stop soon after it is asked to
 
@@ -26,9 +29,11 @@ class _Process:
         self._services = Services(settings)
         self._jobs = JobRunner(self._services.database, settings, handlers_for(self._services))
 
-    async def drain(self) -> None:
+    async def drain(self, *, sweep: bool) -> None:
         self._services.embeddings.start()
         try:
+            if sweep:
+                await queue_due_work(self._services.database)
             if await self._jobs.drain(_DRAIN_SECONDS):
                 await self._services.nudger.send()
         except StorageUnavailable as error:
@@ -43,4 +48,9 @@ def register_tasks(celery: Celery, settings: Settings) -> None:
 
     @celery.task(name=DRAIN_TASK)
     def drain() -> None:
-        process().loop.run(process().drain())
+        process().loop.run(process().drain(sweep=False))
+
+    @celery.task(name=SWEEP_TASK)
+    def sweep() -> None:
+        """Also queues what time alone makes due: expired forgets, and the daily cleanup."""
+        process().loop.run(process().drain(sweep=True))

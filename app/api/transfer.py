@@ -1,0 +1,77 @@
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from functools import partial
+from hashlib import sha256
+from tempfile import TemporaryFile
+from typing import IO, Any
+from urllib.parse import quote
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from app.turns.transfer.export import export_session
+from app.turns.transfer.importing import Imported, stage_file, store_staged
+from app.turns.transfer.staging import Staging
+from app.web.calls import Reading, Writing
+from app.web.responses import write_response
+from app.web.routing import json_router
+
+router = json_router("Export and import")
+
+_JSON_LINES = "application/x-ndjson"
+_FILE: dict[str, Any] = {"content": {_JSON_LINES: {"schema": {"type": "string", "format": "binary"}}}}
+_CHUNK_BYTES = 256 * 1024
+
+
+class _FileResponse(StreamingResponse):
+    """Closes its file however the download ends."""
+
+    media_type = _JSON_LINES
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._file = file
+        disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+        headers = {"Content-Length": str(file.tell()), "Content-Disposition": disposition}
+        super().__init__(self._chunks(), headers=headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._file:
+            await super().__call__(scope, receive, send)
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        self._file.seek(0)
+        while chunk := await asyncio.to_thread(self._file.read, _CHUNK_BYTES):
+            yield chunk
+
+
+@router.get("/export", response_class=Response, responses={200: _FILE})
+async def export(call: Reading) -> Response:
+    """The whole tree with its ignore flags and the policy, as JSON Lines. Forgotten turns are left out."""
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(TemporaryFile())
+        await export_session(call.services.history, call.ref, file)
+        on_failure.pop_all()
+    return _FileResponse(file, f"{call.ref.session_id}.jsonl")
+
+
+@router.post("/import", response_model=Imported, openapi_extra={"requestBody": _FILE | {"required": True}})
+async def import_file(call: Writing) -> Response:
+    """The body is an export, or a chat transcript. All of it is stored, or nothing."""
+    services = call.services
+    with TemporaryFile() as upload, TemporaryFile() as spool:
+        checksum = await _receive(call.request, upload)
+        staging = Staging(spool, services.settings, await services.database.digests())
+        await asyncio.to_thread(stage_file, upload, staging)
+        store = partial(store_staged, staging=staging)
+        written = await services.writer.write(call.ref, store, call.retry("import", checksum), create=True)
+    return write_response(*written)
+
+
+async def _receive(request: Request, file: IO[bytes]) -> str:
+    checksum = sha256()
+    async for chunk in request.stream():
+        checksum.update(chunk)
+        await asyncio.to_thread(file.write, chunk)
+    return checksum.hexdigest()

@@ -1,0 +1,67 @@
+"""Ignore flags. A branch's are the set that its tip points to, and a new turn takes over its parent's."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from uuid import UUID
+
+from app.history.branch import Branch, visible_turns_sql
+from app.history.sessions import Session
+from app.history.tree import named_branch
+from app.jobs.queue import AFTER_A_CHANGE, enqueue
+from app.storage.database import Connection
+from app.turns.control.errors import TurnNotOnBranch
+from app.turns.control.outcome import Outcome, count_of
+
+_ON_BRANCH = visible_turns_sql("t.id, t.depth", "t.id = ANY($5)", "ORDER BY depth")
+
+
+class Flags(Outcome):
+    ignored_turn_ids: list[str]
+
+
+async def set_ignored(
+    connection: Connection,
+    session: Session,
+    turn_ids: Collection[UUID],
+    ignored: bool,
+    branch: Branch | None = None,
+) -> Flags:
+    """On the active branch, unless another is given."""
+    branch = branch or session.branch
+    named = frozenset(turn_ids)
+    rows = await connection.fetch(_ON_BRANCH, *unflagged(branch).sql_arguments, named | branch.ignored)
+    on_branch: list[UUID] = [row["id"] for row in rows]
+    if strangers := named.difference(on_branch):
+        await named_branch(connection, session, min(strangers))  # says so if it is unknown, erased or open
+        raise TurnNotOnBranch
+    flags = branch.ignored | named if ignored else branch.ignored - named
+    if branch.tip and flags != branch.ignored:
+        await connection.execute(
+            "UPDATE conversation_turns SET ignore_set_id = $2 WHERE id = $1",
+            branch.tip.id,
+            await save_ignore_set(connection, session.id, flags),
+        )
+        await enqueue(connection, session.id, *AFTER_A_CHANGE)
+    in_force = [str(turn_id) for turn_id in on_branch if turn_id in flags]
+    return {
+        "success": True,
+        "message": f"This branch ignores {count_of(len(in_force), 'turn')}.",
+        "ignored_turn_ids": in_force,
+    }
+
+
+def unflagged(branch: Branch) -> Branch:
+    return replace(branch, ignored=frozenset())
+
+
+async def save_ignore_set(
+    connection: Connection, conversation_id: int, turn_ids: Collection[UUID]
+) -> int | None:
+    if not turn_ids:
+        return None
+    set_id: int = await connection.fetchval(
+        "INSERT INTO ignore_sets (conversation_id, turn_ids) VALUES ($1, $2) RETURNING id",
+        conversation_id,
+        list(turn_ids),
+    )
+    return set_id

@@ -1,0 +1,123 @@
+"""Writes a session to a file, as it stands at one moment and without what is forgotten."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+from uuid import UUID
+
+from app.history.bodies import Body
+from app.history.images import with_images
+from app.history.reader import History
+from app.history.rows import ROW_COLUMNS, TurnRow
+from app.history.sessions import Session, SessionRef
+from app.messages import codec
+from app.storage.database import Connection
+from app.turns.transfer.lines import FORMAT, VERSION
+from app.turns.view import timestamp
+
+_TURNS_PER_READ = 500
+_TOKENS_PER_READ = 500_000
+# JSON allows these raw, but many readers of lines split at them.
+_LINE_BREAKS = {letter.encode(): f"\\u{ord(letter):04x}".encode() for letter in "\x85\u2028\u2029"}
+
+_HEADER = """
+    SELECT policy, (SELECT id FROM conversation_turns WHERE id = c.head_id AND forget_id IS NULL) AS head_id,
+        (SELECT count(*) FROM conversation_turns WHERE conversation_id = c.id AND forget_id IS NULL)
+            AS turn_count
+    FROM conversations c WHERE id = $1
+"""
+_PARENTS_FIRST = f"""
+    SELECT {ROW_COLUMNS} FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL
+    ORDER BY depth, turn_number
+"""
+
+
+async def export_session(history: History, ref: SessionRef, file: IO[bytes]) -> None:
+    """To a file and not to the caller, so that a slow reader holds no database connection."""
+    async with (
+        history.database.connection() as connection,
+        connection.transaction(isolation="repeatable_read", readonly=True),
+    ):
+        session = await history.session(ref, via=connection)
+        session.require_saved()
+        await asyncio.to_thread(_write, file, [await _header(connection, session)])
+        lines = _TurnLines(history, connection, session.id)
+        cursor = await connection.cursor(_PARENTS_FIRST, session.id)
+        while records := await cursor.fetch(_TURNS_PER_READ):
+            for rows in _in_bounded_runs([TurnRow(**record) for record in records]):
+                await asyncio.to_thread(_write, file, await lines.of(rows))
+
+
+async def _header(connection: Connection, session: Session) -> dict[str, Any]:
+    (row,) = await connection.fetch(_HEADER, session.id)
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "session_id": session.ref.session_id,
+        "exported_at": timestamp(session.now),
+        "turn_count": row["turn_count"],
+        "head_id": row["head_id"] and str(row["head_id"]),
+        "policy": row["policy"],
+    }
+
+
+class _TurnLines:
+    def __init__(self, history: History, connection: Connection, conversation_id: int) -> None:
+        self._history = history
+        self._connection = connection
+        self._conversation_id = conversation_id
+        self._ignore_set_of: dict[UUID | None, int | None] = {}  # of each turn so far
+
+    async def of(self, rows: Sequence[TurnRow]) -> list[dict[str, Any]]:
+        bodies = await self._history.bodies(rows, via=self._connection)
+        return [await self._line(row, bodies[row.id]) for row in rows]
+
+    async def _line(self, row: TurnRow, body: Body) -> dict[str, Any]:
+        messages = body.input + body.output
+        if row.image_hashes:
+            messages = await with_images(self._connection, self._conversation_id, messages)
+        self._ignore_set_of[row.id] = row.ignore_set_id
+        optional = {
+            "ignored_turn_ids": await self._own_flags(row),
+            "superseded_by": row.superseded_by and str(row.superseded_by),
+            **{
+                name: body.details.get(name) for name in ("echo", "metadata", "usage", "model", "fail_reason")
+            },
+            "cost_cents": row.cost_cents,
+            "processing_time_ms": row.processing_time_ms,
+            "created_at": timestamp(row.created_at),
+            "completed_at": row.completed_at and timestamp(row.completed_at),
+        }
+        return {
+            "id": str(row.id),
+            "turn_number": row.turn_number,
+            "parent_id": str(row.parent_id) if row.parent_id in self._ignore_set_of else None,
+            "status": row.status,
+            "input": messages[: len(body.input)],
+            "output": messages[len(body.input) :],
+        } | {name: value for name, value in optional.items() if value is not None}
+
+    async def _own_flags(self, row: TurnRow) -> list[str] | None:
+        if row.ignore_set_id == self._ignore_set_of.get(row.parent_id):
+            return None
+        ignored = await self._connection.fetchval(
+            "SELECT turn_ids FROM ignore_sets WHERE id = $1", row.ignore_set_id
+        )
+        return sorted(str(turn_id) for turn_id in ignored or () if turn_id in self._ignore_set_of)
+
+
+def _in_bounded_runs(rows: list[TurnRow]) -> Iterator[list[TurnRow]]:
+    """An image may be large for its tokens, so a turn with one ends a run."""
+    start = tokens = 0
+    for end, row in enumerate(rows, 1):
+        tokens += row.tokens
+        if tokens >= _TOKENS_PER_READ or row.image_hashes or end == len(rows):
+            yield rows[start:end]
+            start, tokens = end, 0
+
+
+def _write(file: IO[bytes], lines: Sequence[dict[str, Any]]) -> None:
+    data = b"".join(codec.encode(line) + b"\n" for line in lines)
+    for raw, escaped in _LINE_BREAKS.items():
+        data = data.replace(raw, escaped)
+    file.write(data)

@@ -1,0 +1,117 @@
+"""Reads an export. Every turn gets a new id, since the old one may still be in use on this server."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+from uuid import UUID, uuid4, uuid5
+
+from pydantic import BaseModel, ValidationError
+
+from app.echo.verdict import Verdict
+from app.errors import InvalidRequest, describe_invalid
+from app.history.bodies import Body
+from app.history.rows import TurnRow
+from app.transcripts.lines import BadLine
+from app.transcripts.records import Record
+from app.turns.completion import spend_details
+from app.turns.sessions import checked_overrides
+from app.turns.transfer.errors import LineInvalid
+from app.turns.transfer.lines import FORMAT, VERSION, HeaderLine, TurnLine
+from app.turns.transfer.staging import Staging
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def is_header(record: Record) -> bool:
+    return isinstance(record.value, dict) and record.value.get("format") == FORMAT
+
+
+def stage_export(first: Record, rest: Iterable[Record | BadLine], staging: Staging) -> None:
+    header = _header_in(first, staging)
+    reader, last_line = _TurnReader(staging), first.line
+    for record in rest:
+        if isinstance(record, BadLine):
+            raise LineInvalid(record)
+        reader.add(record)
+        last_line = record.line
+    if staging.turn_count != header.turn_count:
+        cause = (
+            f"The header's `turn_count` is {header.turn_count}, but the file ends here after "
+            f"{staging.turn_count}. Export it again if it was cut off, or else correct the header."
+        )
+        raise LineInvalid(BadLine(last_line, cause))
+    staging.head_id = header.head_id and reader.new_id(header.head_id)
+    if staging.head_id and not staging.is_completed(staging.head_id):
+        raise LineInvalid(BadLine(first.line, "`head_id` is no completed turn of this file."))
+
+
+def _header_in(record: Record, staging: Staging) -> HeaderLine:
+    if record.value.get("version") != VERSION:
+        cause = f"This server reads exports of `version` {VERSION} only. Upgrade it to read a newer one."
+        raise LineInvalid(BadLine(record.line, cause))
+    header = _parsed(HeaderLine, record)
+    try:
+        staging.policy = checked_overrides(header.policy)
+    except InvalidRequest as error:
+        raise LineInvalid(BadLine(record.line, error.detail)) from None
+    return header
+
+
+class _TurnReader:
+    def __init__(self, staging: Staging) -> None:
+        self._staging = staging
+        self._namespace = uuid4()
+        self._taken: set[UUID | int] = set()
+
+    def new_id(self, old_id: UUID | str) -> UUID:
+        return uuid5(self._namespace, str(old_id))
+
+    def add(self, record: Record) -> None:
+        line = _parsed(TurnLine, record)
+        row = TurnRow(
+            id=self.new_id(line.id),
+            turn_number=line.turn_number,
+            parent_id=line.parent_id and self.new_id(line.parent_id),
+            status="COMPLETED" if line.status == "COMPLETED" else "FAILED",  # a lease does not travel
+            superseded_by=line.superseded_by and self.new_id(line.superseded_by),
+            user_input_hash=b"",
+            cost_cents=line.cost_cents,
+            processing_time_ms=line.processing_time_ms,
+            created_at=line.created_at,
+            completed_at=line.completed_at,
+        )
+        if line.id in self._taken or line.turn_number in self._taken:
+            raise LineInvalid(BadLine(record.line, "An earlier line has the same `id` or `turn_number`."))
+        if row.parent_id and not self._staging.is_completed(row.parent_id):
+            raise LineInvalid(BadLine(record.line, "`parent_id` is no completed turn on an earlier line."))
+        self._taken |= {line.id, line.turn_number}
+        ignored = None if line.ignored_turn_ids is None else list(map(self.new_id, line.ignored_turn_ids))
+        details = spend_details(line) | {
+            name: value
+            for name, value in (
+                ("metadata", line.metadata),
+                ("fail_reason", line.fail_reason),
+                ("echo", line.echo and self._verdict(Record(record.line, line.echo))),
+            )
+            if value is not None
+        }
+        self._staging.add(record.line, row, Body(line.input, line.output, details), ignored)
+
+    def _verdict(self, record: Record) -> dict[str, Any]:
+        verdict = _parsed(Verdict, record, "echo")
+        try:
+            for match in verdict.matches:
+                match.turn_id = str(self.new_id(UUID(match.turn_id)))
+            if verdict.matched_turn_id is not None:
+                verdict.matched_turn_id = str(self.new_id(UUID(verdict.matched_turn_id)))
+        except ValueError:
+            raise LineInvalid(
+                BadLine(record.line, "`echo` names a turn by something that is no id.")
+            ) from None
+        return verdict.model_dump(exclude_defaults=True)
+
+
+def _parsed(model: type[Model], record: Record, *within: str) -> Model:
+    try:
+        return model.model_validate(record.value)
+    except ValidationError as error:
+        raise LineInvalid(BadLine(record.line, describe_invalid(error.errors(), *within))) from None

@@ -1,0 +1,98 @@
+"""Imports a file in two steps: all of it is read and checked, and then one transaction stores it."""
+
+import asyncio
+from itertools import chain, islice
+from typing import IO
+
+from app.errors import InvalidRequest
+from app.history.branch import Place
+from app.history.images import save_images
+from app.history.rows import TurnRow
+from app.history.sessions import Session
+from app.history.tree import activate, branch_at
+from app.jobs.queue import AFTER_A_CHANGE, enqueue
+from app.storage.database import Connection
+from app.transcripts.lines import Line, decoded_lines
+from app.transcripts.reader import read_transcript
+from app.transcripts.records import Record, records_in
+from app.turns.control.ignoring import save_ignore_set
+from app.turns.control.outcome import Outcome, count_of
+from app.turns.sessions import set_policy
+from app.turns.transfer.errors import SessionNotEmpty
+from app.turns.transfer.from_export import is_header, stage_export
+from app.turns.transfer.from_transcript import stage_transcript
+from app.turns.transfer.lines import FORMAT
+from app.turns.transfer.staging import Staging
+from app.turns.unjudged import insert_turns
+
+_HEADER_WITHIN_LINES = 8  # pretty-printed, a header spans several
+_HIGHEST_NUMBER = 2 * 10**9
+
+_ADD_TO_SESSION = """
+    UPDATE conversations SET head_id = $2, turn_count = turn_count + $3, next_number = next_number + $4,
+        tokens = tokens + $5, cost_cents = cost_cents + $6, echoes = echoes + $7, archived_at = NULL,
+        last_turn_at = (SELECT max(created_at) FROM conversation_turns WHERE conversation_id = $1)
+    WHERE id = $1
+"""
+
+
+class Imported(Outcome):
+    turns: int
+    branches: int
+    head_id: str | None
+    system_messages_skipped: int
+
+
+def stage_file(file: IO[bytes], staging: Staging) -> None:
+    """Blocks, so it belongs in a thread."""
+    file.seek(0)
+    lines = decoded_lines(file)
+    opening = list(islice(lines, _HEADER_WITHIN_LINES))
+    if any(isinstance(line, Line) and FORMAT in line.text for line in opening):
+        records = records_in(chain(opening, lines))
+        if isinstance(first := next(records), Record) and is_header(first):
+            return stage_export(first, records, staging)
+    file.seek(0)
+    return stage_transcript(read_transcript(file), staging)
+
+
+async def store_staged(connection: Connection, session: Session, staging: Staging) -> Imported:
+    """A transcript goes below the head. An export starts at the root, and brings its policy."""
+    if session.next_number + staging.last_number > _HIGHEST_NUMBER:
+        raise InvalidRequest("This session has used too many turn numbers. Import under a new session id.")
+    base = session.branch.tip
+    if staging.policy is not None:
+        if await connection.fetchval("SELECT turn_count FROM conversations WHERE id = $1", session.id):
+            raise SessionNotEmpty
+        await activate(connection, await branch_at(connection, session, None))
+        await set_policy(connection, session, staging.policy)
+        base = None
+    ignore_set_ids = [await save_ignore_set(connection, session.id, ids) for ids in staging.ignore_sets]
+    batches = staging.batches()
+    while batch := await asyncio.to_thread(next, batches, None):
+        for row, _ in batch.turns:
+            row.turn_number += session.next_number - 1
+            row.ignore_set_id = None if row.ignore_set_id is None else ignore_set_ids[row.ignore_set_id]
+            if base:
+                _move_below(row, base)
+        await save_images(connection, session.id, batch.images)
+        await insert_turns(connection, session.id, batch.turns)
+    totals = (staging.turn_count, staging.last_number, staging.tokens, staging.cost_cents, staging.echoes)
+    await connection.execute(_ADD_TO_SESSION, session.id, staging.head_id, *totals)
+    await enqueue(connection, session.id, *AFTER_A_CHANGE)
+    return {
+        "success": True,
+        "message": f"Imported {count_of(staging.turn_count, 'turn')}.",
+        "turns": staging.turn_count,
+        "branches": await asyncio.to_thread(staging.count_branches),
+        "head_id": str(staging.head_id) if staging.head_id else None,
+        "system_messages_skipped": staging.system_messages,
+    }
+
+
+def _move_below(row: TurnRow, base: Place) -> None:
+    row.parent_id = row.parent_id or base.id
+    row.depth += base.depth
+    row.tokens_through += base.tokens_through
+    row.messages_through += base.messages_through
+    row.ignore_set_id = base.ignore_set_id

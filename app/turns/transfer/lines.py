@@ -1,0 +1,50 @@
+"""The lines of an export, version 1: a header, and then every turn after its parent."""
+
+from typing import Annotated, Self
+from uuid import UUID
+
+from pydantic import Field, model_validator
+
+from app.history.rows import Status
+from app.messages.fields import AnyText, InputMessages, JsonObject, OutputMessages, RequestModel
+from app.turns.requests import EMPTY_TURN, Moment, Spend
+
+FORMAT = "antiecho.session"
+VERSION = 1
+MAX_TURNS = 1_000_000
+
+TurnId = Annotated[UUID, Field(strict=False)]
+
+
+class HeaderLine(RequestModel):
+    format: str
+    version: int
+    session_id: AnyText | None = None
+    exported_at: Moment | None = None
+    turn_count: int = Field(ge=0)
+    head_id: TurnId | None
+    policy: JsonObject = Field(default_factory=dict)
+
+
+class TurnLine(Spend):
+    id: TurnId
+    turn_number: int = Field(ge=1, le=10**9)
+    parent_id: TurnId | None
+    status: Status = "COMPLETED"
+    input: InputMessages
+    output: OutputMessages
+    ignored_turn_ids: list[TurnId] | None = None  # left out when they are its parent's
+    superseded_by: TurnId | None = None
+    echo: JsonObject | None = None
+    metadata: JsonObject | None = None
+    fail_reason: AnyText | None = None
+    cost_cents: float | None = Field(None, ge=0, le=1e18)  # a sum over attempts
+    processing_time_ms: int | None = Field(None, ge=0, lt=2**63)
+    created_at: Moment
+    completed_at: Moment | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.status == "COMPLETED" and not self.input and not self.output:
+            raise ValueError(EMPTY_TURN)
+        return self
