@@ -18,6 +18,10 @@ _HEADER_SAFE = re.compile(r'(?![ "])[ -~]{1,255}(?<! )')
 
 def json_body(fields: Mapping[str, Any]) -> bytes:
     text = json.dumps(given(fields), ensure_ascii=False, separators=(",", ":"), default=_as_json)
+    return json_bytes(text)
+
+
+def json_bytes(text: str) -> bytes:
     # A lone surrogate has no UTF-8 form, and Python's escape for it is also JSON's.
     return text.encode("utf-8", "backslashreplace")
 

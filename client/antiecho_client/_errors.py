@@ -91,6 +91,18 @@ class TurnNotCompleted(Problem):
     """The turn is open or has failed, so it is on no branch."""
 
 
+class TurnNotOnBranch(Problem):
+    """The turn is not on the active branch."""
+
+
+class NothingToUndo(Problem):
+    """The session has no forget to undo."""
+
+
+class ToolNotFound(Problem):
+    """There is no context tool of that name."""
+
+
 class TurnErased(Problem):
     """The turn was forgotten or erased."""
 

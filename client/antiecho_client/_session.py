@@ -1,10 +1,16 @@
 """Everything that can be asked of one session."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack, cast
 
-from antiecho_client._encoding import given, key_header, output_fields, path_segment
+from antiecho_client._encoding import given, json_body, json_bytes, key_header, output_fields, path_segment
+from antiecho_client._errors import (
+    InvalidRequest,
+    TurnErased,
+    TurnNotCompleted,
+    TurnNotFound,
+    TurnNotOnBranch,
+)
 from antiecho_client._modes import Awaiting, Blocking, operation
 from antiecho_client._turn import AsyncTurn, Turn, submission
 from antiecho_client._wire import Call, Wire
@@ -22,6 +28,8 @@ from antiecho_client.types import (
     TurnOptions,
     Verdict,
 )
+
+_MISTAKES_OF_A_MODEL = (InvalidRequest, TurnErased, TurnNotCompleted, TurnNotFound, TurnNotOnBranch)
 
 
 class _Session:
@@ -134,16 +142,23 @@ class _Session:
     @operation
     async def import_jsonl(self, data: bytes | str, *, key: Key | None = None) -> None:
         """Takes an export, or a plain chat transcript."""
-        content = data.encode("utf-8", "backslashreplace") if isinstance(data, str) else data
-        await self._write("POST", "/import", content, key)
+        body = json_bytes(data) if isinstance(data, str) else data
+        path = f"{self._path}/import"
+        await self._wire.send(
+            Call("POST", path, body, key=key_header(key), content_type="application/x-ndjson")
+        )
 
     @operation
     async def call_tool(
         self, name: str, arguments: Mapping[str, Any] | str = "{}", *, key: Key | None = None
     ) -> str:
-        """Runs a context tool on a model's arguments, and returns the text to give back to the model."""
-        body = arguments.encode("utf-8", "backslashreplace") if isinstance(arguments, str) else arguments
-        return json.dumps(await self._write("POST", f"/tools/{path_segment(name)}", body, key))
+        """Runs a context tool, and returns JSON for the model: the result, or why its arguments are wrong."""
+        body = json_bytes(arguments) if isinstance(arguments, str) else arguments
+        try:
+            result = await self._write("POST", f"/tools/{path_segment(name)}", body, key)
+        except _MISTAKES_OF_A_MODEL as mistake:
+            result = {"error": mistake.detail}
+        return json_body(result).decode()
 
     async def _get(self, path: str, **query: Any) -> Any:
         return await self._wire.json(Call("GET", self._path + path, query=query))

@@ -29,6 +29,7 @@ class Call:
     body: Mapping[str, Any] | bytes | None = None
     query: Mapping[str, Any] = field(default_factory=dict)
     key: str | None = None
+    content_type: str = "application/json"
     # For a new turn: how long it may wait for another, on top of the timeout.
     wait_seconds: float | None = None
 
@@ -83,7 +84,7 @@ class Wire:
         headers = {
             "Authorization": f"Bearer {self.api_key}" if self.api_key else None,
             "Idempotency-Key": call.key,
-            "Content-Type": "application/x-ndjson" if isinstance(call.body, bytes) else "application/json",
+            "Content-Type": call.content_type,
         }
         return self.io.http.build_request(
             call.method,
