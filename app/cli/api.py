@@ -40,16 +40,11 @@ def api(
 def _listen(host: str, port: int, processes: int) -> None:
     import uvicorn
 
+    from app.cli.startup import start_up
     from app.local.address import Address
-    from app.logs import configure_logging
-    from app.settings import load_settings
-    from app.storage.dsn import asyncpg_dsn
     from app.web.open_mode import check_bind
 
-    settings = load_settings()
-    asyncpg_dsn(settings.required("database_url"))
-    settings.required("redis_url")
-    configure_logging(settings)
+    settings = start_up(needs_urls=True)
     check_bind(settings, host)
     address = Address.free(host, port)
     uvicorn.run(

@@ -47,13 +47,9 @@ def beat(heartbeat_file: HeartbeatFile = None) -> None:
 
 
 def _configured() -> tuple["Settings", "Celery"]:
-    from app.logs import configure_logging
-    from app.settings import load_settings
-    from app.storage.dsn import asyncpg_dsn
+    from app.cli.startup import start_up
 
-    settings = load_settings()
-    asyncpg_dsn(settings.required("database_url"))
-    configure_logging(settings)
+    settings = start_up(needs_urls=True)
 
     from workers.celery_app import create_celery
 

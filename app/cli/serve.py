@@ -21,14 +21,12 @@ Once you have created a key, add -H 'Authorization: Bearer KEY'.
 
 def serve(host: Host = DEFAULT_HOST, port: Port = DEFAULT_PORT, data_dir: DataDir = None) -> None:
     """Run the API, a worker and the scheduler, with their own Postgres and Redis unless URLs are set."""
+    from app.cli.startup import start_up
     from app.local.stack import run_stack
-    from app.logs import configure_logging
-    from app.settings import load_settings
 
-    settings = load_settings()
+    settings = start_up(needs_urls=False)
     if data_dir is not None:
         settings = settings.model_copy(update={"data_dir": data_dir})
-    configure_logging(settings)
     run_stack(settings, host, port, _announce)
 
 

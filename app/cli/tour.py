@@ -77,8 +77,8 @@ class Tour:
             parts.insert(0, f"a summary through turn {report['summary_through_turn']}")
         self._line("history", f"{report['tokens_before']:,} tokens")
         self._line("prompt", f"{context['tokens']:,} tokens: {', '.join(parts)}", "green")
-        lines = (line for message in context["messages"] for line in text_of(message).splitlines())
-        evidence = next((line for line in lines if _ANSWER in line), None)
+        prompt = "\n".join(map(text_of, context["messages"]))
+        evidence = next((line for line in prompt.splitlines() if _ANSWER in line), None)
         self._line("it holds", evidence or "no door code", "green" if evidence else "red")
 
     def _record(self, question: str, reply: str, key: str | None = None) -> httpx2.Response:

@@ -29,6 +29,11 @@ def test_a_role_without_its_database(command, tmp_path):
     assert "ANTIECHO_DATABASE_URL is not set" in refusal(run(command, cwd=tmp_path))
 
 
+def test_a_bad_redis_url_without_its_password(tmp_path):
+    line = refusal(run("serve", cwd=tmp_path, ANTIECHO_REDIS_URL="redis://user:secret/part@127.0.0.1"))
+    assert "ANTIECHO_REDIS_URL is not valid" in line and "secret" not in line
+
+
 def test_a_bad_setting_in_the_env_file(tmp_path):
     (tmp_path / ".env").write_text("ANTIECHO_POOL_SIZE=many\n")
     assert "ANTIECHO_POOL_SIZE is not valid" in refusal(run("serve", cwd=tmp_path))
