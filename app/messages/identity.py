@@ -1,13 +1,52 @@
 """What makes a resent message the same message, although clients add and drop fields."""
 
-from app.messages import codec
+import json
+import re
+
 from app.messages.calls import answered_call_id, calls_of
 from app.messages.shapes import Message, role_of
 from app.messages.text import text_of
 
+_STRIPPED_IMAGE = re.compile(
+    r"\[(?:\w{1,12} ){0,2}(?:image|screenshot)s?(?:[\w ]{0,30} (?:removed|omitted|stripped)[^\]\n]{0,60})?\]",
+    re.IGNORECASE,
+)
+_SEPARATOR = b"\xff"  # in no UTF-8 text
+
+
+def _number(literal: str) -> float:
+    """JavaScript writes 1.0 as 1."""
+    number = float(literal)
+    return int(number) if number.is_integer() else number
+
+
+_read_json = json.JSONDecoder(parse_float=_number).decode
+_write_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
 
 def identity_of(message: Message) -> bytes:
     """Digests of this are stored, so a change here needs a migration."""
-    return codec.canonical(
-        [role_of(message), text_of(message).strip(), calls_of(message), answered_call_id(message)]
-    )
+    role, text = role_of(message), text_of(message)
+    if role == "assistant":
+        fields = [role, _after_thinking(text).strip()]
+        for call in calls_of(message):
+            fields += (call.id, call.name, _same_when_reserialised(call.arguments))
+    else:
+        text = _STRIPPED_IMAGE.sub("", text) if "[" in text else text
+        fields = [role, text.strip(), answered_call_id(message) or ""]
+    return _SEPARATOR.join([field.encode("utf-8", "surrogatepass") for field in fields])
+
+
+def _after_thinking(text: str) -> str:
+    return text.partition("</think>")[2] or text if text[:32].lstrip().startswith("<think>") else text
+
+
+def _same_when_reserialised(arguments: str) -> str:
+    try:
+        return _write_json(_read_json(arguments or "{}"))
+    except (ValueError, RecursionError):
+        return arguments
+
+
+BLANK_IDENTITIES = tuple(identity_of({"role": role}) for role in ("user", "assistant"))
+"""Of messages that hold only images or reasoning, which a client may leave out altogether."""

@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+from app.context.request import ContextRequest
 from app.history.branch import Branch
 from app.history.images import with_images
 from app.history.reader import History
 from app.history.rows import TurnRow, require_row
 from app.history.sessions import Session
 from app.history.tree import branch_at
-from app.messages.shapes import Message
+from app.messages.shapes import Message, role_of
+from app.turns.alignment import align
 from app.turns.requests import HistoryMode
 
 
@@ -20,7 +22,24 @@ class Placement(NamedTuple):
 async def place_input(
     history: History, branch: Branch, session: Session, messages: list[Message], mode: HistoryMode
 ) -> Placement:
-    return Placement(branch, messages)
+    if mode == "new":
+        return Placement(branch, messages)
+    parent_id, new = await align(history.database, branch, without_system(messages))
+    if parent_id != (branch.tip.id if branch.tip else None):
+        branch = await branch_at(history.database, session, parent_id)
+    return Placement(branch, new)
+
+
+def without_system(messages: list[Message]) -> list[Message]:
+    """A system prompt may change with every request, and is never stored as history."""
+    return [message for message in messages if role_of(message) != "system"]
+
+
+def with_system_of(request: ContextRequest, messages: list[Message]) -> ContextRequest:
+    """The system prompt of a whole history, unless the request has its own."""
+    if request.system is not None:
+        return request
+    return request.model_copy(update={"system": [each for each in messages if role_of(each) == "system"]})
 
 
 async def placement_of(history: History, session: Session, row: TurnRow) -> Placement:
