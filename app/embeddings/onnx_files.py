@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import HfHubHTTPError
 
 from app.embeddings.errors import EmbedderUnavailable
 
@@ -17,6 +17,8 @@ _TOKENIZER = "tokenizer.json"
 _POOLING = "1_Pooling/config.json"
 _LIMITS = "sentence_bert_config.json"
 _DEFAULT_MAX_TOKENS = 256
+_HUB_SECONDS = 20
+_ABSENT = (401, 403, 404)  # the hub answers 401 for an unknown model, and mirrors 403 for what they lack
 
 Finder = Callable[[str], Path | None]
 
@@ -32,7 +34,7 @@ class OnnxFiles:
 def find_onnx_files(model: str) -> OnnxFiles:
     folder = Path(model).expanduser()
     repository = _EXPORTS.get(model, model)
-    if folder.is_dir():
+    if folder.is_dir() or model.startswith(("/", ".", "~")):
         files = _collect(lambda name: folder / name if (folder / name).is_file() else None)
     else:
         files = _collect(lambda name: _cached(repository, name)) or _collect(
@@ -41,7 +43,8 @@ def find_onnx_files(model: str) -> OnnxFiles:
     if files is None:
         raise EmbedderUnavailable(
             f"Found no {_TOKENIZER} and onnx/model.onnx for the embedding model {model}. "
-            "Check ANTIECHO_EMBEDDING_MODEL, or set ANTIECHO_EMBEDDING_BACKEND=sentence-transformers."
+            "Check ANTIECHO_EMBEDDING_MODEL and your access to it, "
+            "or set ANTIECHO_EMBEDDING_BACKEND=sentence-transformers."
         )
     return files
 
@@ -70,13 +73,13 @@ def _cached(repository: str, name: str) -> Path | None:
 
 def _downloaded(repository: str, name: str) -> Path | None:
     try:
-        return Path(hf_hub_download(repository, name))
-    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-        # Mirrors answer 403 for a file that they lack, which the client reports as the cause.
-        refusal = error if isinstance(error, HfHubHTTPError) else error.__cause__
-        if isinstance(refusal, HfHubHTTPError) and refusal.response.status_code in (401, 403, 404):
+        # Asked first, since without a network the download itself retries for half a minute.
+        get_hf_file_metadata(hf_hub_url(repository, name), timeout=_HUB_SECONDS)
+    except HfHubHTTPError as error:
+        if error.response.status_code in _ABSENT:
             return None
         raise
+    return Path(hf_hub_download(repository, name))
 
 
 def _read_json(path: Path | None) -> dict[str, Any]:
