@@ -6,10 +6,11 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from app.api import context, health, sessions, turns
+from app.api import context, health, metrics, parked_jobs, sessions, turns
 from app.logs import configure_logging
 from app.services import Services
 from app.settings import load_settings
+from app.web.install import install
 from app.web.problems import handle_problems
 
 
@@ -34,6 +35,7 @@ def create_app() -> FastAPI:
     )
     app.state.services = services
     handle_problems(app)
-    for module in (turns, context, sessions, health):
+    install(app, services)
+    for module in (turns, context, sessions, health, metrics, parked_jobs):
         app.include_router(module.router)
     return app

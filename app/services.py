@@ -11,6 +11,7 @@ from app.jobs.broker import Nudger
 from app.messages.tokens import count_text
 from app.settings import Settings
 from app.storage.database import Database
+from app.storage.redis_link import RedisLink
 from app.turns.cost import load_prices
 from app.turns.leases import Leases
 from app.turns.lock import MemoryLockService
@@ -30,7 +31,8 @@ class Services:
         self.embeddings = EmbeddingService(settings)
         self.upstream = Upstream(settings)
         self.nudger = Nudger(settings)
-        self.locks = MemoryLockService(settings)
+        self.redis = RedisLink(settings)
+        self.locks = MemoryLockService(settings, self.redis)
         self.writer = SessionWriter(self.history, self.locks, self.nudger)
         self.echoes = ResponseDeduplicationMiddleware(self.history, self.embeddings)
         self.contexts = ContextWindowManager(self.database, self.history, self.embeddings)
@@ -48,5 +50,5 @@ class Services:
         await self.nudger.close()
         await self.embeddings.close()
         await self.upstream.close()
-        await self.locks.close()
+        await self.redis.close()
         await self.database.close()

@@ -19,7 +19,7 @@ async def is_ready(request: Request) -> Response:
     return JsonResponse(
         {
             "status": "ready",
-            "redis": await services.locks.is_reachable(),
+            "redis": await services.redis.is_reachable(),
             "embeddings": services.embeddings.available,
         }
     )

@@ -49,7 +49,7 @@ async def get_metrics(request: Request) -> Response:
 
 
 async def _state_now(services: Services) -> list[Metric]:
-    backlogs, has_redis = await asyncio.gather(_backlogs(services), services.locks.is_reachable())
+    backlogs, has_redis = await asyncio.gather(_backlogs(services), services.redis.is_reachable())
     has_model = services.embeddings.available
     state: list[Metric] = [
         GaugeMetricFamily("antiecho_database_up", "1 while Postgres answers.", backlogs is not None),

@@ -30,7 +30,7 @@ def services_of(request: Request) -> Services:
 
 
 def caller_of(request: Request) -> Caller:
-    caller: Caller = request.scope.get("state", {}).get("caller", OPEN_MODE_CALLER)
+    caller: Caller = request.scope["state"]["caller"]
     return caller
 
 

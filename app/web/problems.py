@@ -27,6 +27,7 @@ class MethodNotAllowed(Problem):
 
 def problem_response(scope: Scope, problem: Problem) -> Response:
     """The gateway's routes speak OpenAI's error format, and all others problem+json."""
+    scope.setdefault("state", {})["problem"] = problem.code  # for the log
     if _GATEWAY_PATH.match(scope["path"]):
         return JsonResponse(openai_error(problem), problem.status, problem_headers(problem))
     is_erase = scope["method"] == "DELETE" and _SESSION_PATH.fullmatch(scope["path"])
