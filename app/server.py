@@ -6,12 +6,29 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from app.api import context, health, metrics, parked_jobs, sessions, turns
+from app.api import cleanup, context, control, health, metrics, parked_jobs, sessions, transfer, turns
+from app.console import routes as console
+from app.gateway import routes as gateway
 from app.logs import configure_logging
 from app.services import Services
 from app.settings import load_settings
 from app.web.install import install
 from app.web.problems import handle_problems
+
+# Routes are tried in this order, so the busiest come first.
+_FRONT_DOORS = (
+    turns,
+    context,
+    gateway,
+    sessions,
+    control,
+    transfer,
+    cleanup,
+    parked_jobs,
+    health,
+    metrics,
+    console,
+)
 
 
 def create_app() -> FastAPI:
@@ -36,6 +53,6 @@ def create_app() -> FastAPI:
     app.state.services = services
     handle_problems(app)
     install(app, services)
-    for module in (turns, context, sessions, health, metrics, parked_jobs):
+    for module in _FRONT_DOORS:
         app.include_router(module.router)
     return app

@@ -13,11 +13,12 @@ class JobKind(StrEnum):
     INDEX = "index"
     SUMMARIZE = "summarize"
     SUMMARIZE_NOW = "summarize_now"
+    ERASE_EXPIRED = "erase_expired"
     CLEANUP = "cleanup"
 
 
 AFTER_A_CHANGE = (JobKind.INDEX, JobKind.SUMMARIZE)
-SESSION_KINDS = (*AFTER_A_CHANGE, JobKind.SUMMARIZE_NOW)
+SESSION_KINDS = (*AFTER_A_CHANGE, JobKind.SUMMARIZE_NOW, JobKind.ERASE_EXPIRED)
 """Their target is a conversation's id. A cleanup's is a row of `cleanup_runs`."""
 
 

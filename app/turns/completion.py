@@ -30,10 +30,12 @@ async def judged_write(
         ECHOES.labels(verdict.kind, "rejected").inc()
         raise EchoRejected(verdict)
     row.reply_hash = judgement.reply_hash
-    if found := verdict.model_dump(exclude_defaults=True):
+    if (found := verdict.model_dump(exclude_defaults=True)) and (
+        verdict.is_echo or "echo" not in body.details
+    ):
         body.details["echo"] = found
         data = await run_sized(body.size, body.encode)
-    return TurnWrite(row, body, data, is_echo=verdict.is_echo)
+    return TurnWrite(row, body, data, is_echo=_echo_kind(body) is not None)
 
 
 def complete_row(row: TurnRow, output: Side, parent: Place | None, now: datetime) -> None:
@@ -64,5 +66,10 @@ def charge(write: TurnWrite, spend: Spend) -> None:
 
 def count_completed(body: Body) -> None:
     _TURNS.inc()
-    if (echo := body.details.get("echo")) and echo.get("is_echo"):
-        ECHOES.labels(echo["kind"], "flagged").inc()
+    if kind := _echo_kind(body):
+        ECHOES.labels(kind, "flagged").inc()
+
+
+def _echo_kind(body: Body) -> str | None:
+    echo = body.details.get("echo", {})
+    return echo["kind"] if echo.get("is_echo") else None

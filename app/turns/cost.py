@@ -15,7 +15,7 @@ def cost_cents_of(spend: Spend) -> float | None:
     if spend.cost_cents is not None or not spend.usage or not spend.model:
         return spend.cost_cents
     usage = _usage_of(spend.usage)
-    for model, provider in _readings_of(spend.model):
+    for model, provider in readings_of(spend.model):
         try:
             return float(calc_price(usage, model, provider_id=provider).total_price * 100)
         except LookupError:
@@ -33,7 +33,7 @@ def load_prices() -> None:
     calc_price(Usage(input_tokens=1), "gpt-4o")
 
 
-def _readings_of(name: str) -> Iterator[tuple[str, str | None]]:
+def readings_of(name: str) -> Iterator[tuple[str, str | None]]:
     yield name, None
     provider, slash, model = name.partition("/")
     if slash:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from typing import Any
 from uuid import UUID
 
 from app.echo.middleware import ResponseDeduplicationMiddleware
@@ -40,7 +41,10 @@ class Leases:
         self._writer = writer
         self._echoes = echoes
 
-    async def complete(self, ref: SessionRef, turn_id: UUID, request: CompleteRequest) -> TurnResult:
+    async def complete(
+        self, ref: SessionRef, turn_id: UUID, request: CompleteRequest, details: dict[str, Any] | None = None
+    ) -> TurnResult:
+        """`details` are kept in the turn's body. An `echo` among them stands unless the output has its own."""
         check_message_count(self._settings, len(request.output))
         digests = await self._database.digests()
         size = len(codec.encode(request.output))
@@ -60,7 +64,9 @@ class Leases:
             branch = await branch_at(self._database, session, row.parent_id)
             complete_row(row, output, branch.tip, session.now)
             row.revision += 1
-            body = Body(opened.input, output.messages, opened.details | spend_details(request))
+            body = Body(
+                opened.input, output.messages, opened.details | spend_details(request) | (details or {})
+            )
             write = await judged_write(self._echoes, branch, row, body, request.on_echo)
             charge(write, request)
             return Plan(TurnResult(session, row, body), Change([write], output.images, branch=branch))

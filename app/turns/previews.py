@@ -10,7 +10,7 @@ from app.history.reader import History
 from app.history.sessions import Session, SessionRef
 from app.history.tree import named_branch
 from app.messages.shapes import Message
-from app.turns.placement import Placement, pending_placement, place_input
+from app.turns.placement import Placement, pending_placement, place_input, with_system_of
 from app.turns.requests import EchoCheckRequest
 
 
@@ -40,6 +40,8 @@ class Previews:
             branch, messages = await place_input(
                 self._history, branch, session, request.input, request.history
             )
+            if request.history == "full":
+                request = with_system_of(request, request.input)
         return await self._contexts.build(branch, request, messages)
 
     async def echo_check(self, ref: SessionRef, request: EchoCheckRequest) -> Verdict:

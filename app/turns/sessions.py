@@ -46,6 +46,7 @@ class Waiting(TypedDict):
 
 
 class SessionJson(SessionItem):
+    version: int
     open_turn_id: str | None
     waiting: list[Waiting]
     pending_jobs: int
@@ -78,6 +79,7 @@ async def get_session(history: History, ref: SessionRef) -> SessionJson:
     (row,) = await history.database.fetch(_SESSION, session.id, SESSION_KINDS)
     return {
         **_item(row),
+        "version": session.version,
         "open_turn_id": str(session.open_turn.id)
         if session.open_turn and session.open_turn.is_live
         else None,

@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from app.context.request import Context
 from app.echo.middleware import ResponseDeduplicationMiddleware
+from app.errors import InvalidRequest
 from app.history.bodies import Body
 from app.history.errors import TurnErased
 from app.history.reader import History
@@ -23,7 +24,7 @@ from app.turns.completion import charge, complete_row, judged_write, spend_detai
 from app.turns.content import Side
 from app.turns.errors import IdempotencyKeyReused, TurnInProgress
 from app.turns.interruption import interrupt
-from app.turns.placement import Placement, place_input, placement_of
+from app.turns.placement import Placement, place_input, placement_of, with_system_of
 from app.turns.previews import Previews
 from app.turns.requests import TurnRequest
 from app.turns.view import TurnResult
@@ -55,6 +56,10 @@ class Submission:
 
         branch = await named_branch(self.history.database, session, request.parent_id)
         placement = await place_input(self.history, branch, session, request.input, request.history)
+        if not placement.input and request.output == []:
+            raise InvalidRequest(
+                "All of `input` is stored already and `output` is empty, so there is no turn."
+            )
         change = Change([])
         turn_id, parent, new_input = earlier.id if earlier else uuid4(), placement.branch.tip, placement.input
         if is_busy:
@@ -131,9 +136,12 @@ class Submission:
         return TurnResult(session, row, body, lease_id=lease_id, context=context), write
 
     async def _context(self, session: Session, placement: Placement) -> Context | None:
-        if self.request.context is None:
+        wanted = self.request.context
+        if wanted is None:
             return None
-        return await self.previews.context_at(session, placement, self.request.context)
+        if self.request.history == "full":
+            wanted = with_system_of(wanted, self.request.input)
+        return await self.previews.context_at(session, placement, wanted)
 
     async def _side(self, messages: list[Message]) -> Side:
         """Kept, because a plan may be made again while the lock is held."""
