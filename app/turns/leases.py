@@ -44,7 +44,7 @@ class Leases:
     async def complete(
         self, ref: SessionRef, turn_id: UUID, request: CompleteRequest, details: dict[str, Any] | None = None
     ) -> TurnResult:
-        """`details` are kept in the turn's body. An `echo` among them stands unless the output has its own."""
+        """`details` are kept in the turn's body. An `echo` there stands unless the output is one."""
         check_message_count(self._settings, len(request.output))
         digests = await self._database.digests()
         size = len(codec.encode(request.output))
