@@ -11,3 +11,12 @@ class BudgetTooSmall(Problem):
             f"{required_tokens} tokens, but max_tokens is {max_tokens}. Raise it, or shorten them.",
             required_tokens=required_tokens,
         )
+
+
+class HeadKeepsMoving(Problem):
+    status = 409
+    code = "session_busy"
+    retry_after = 1
+
+    def __init__(self) -> None:
+        super().__init__("The session kept switching branches while its context was read. Retry in a moment.")

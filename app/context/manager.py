@@ -1,23 +1,41 @@
-"""Builds the next prompt of a branch."""
+"""Builds the next prompt of a branch: system, summary, recent turns, recalled excerpts, newest input."""
 
+import asyncio
 from collections.abc import Collection
+from functools import partial
 from uuid import UUID
 
-from app.context.request import Context, ContextRequest, Report, Source
+from app.context.draft import Draft
+from app.context.errors import BudgetTooSmall, HeadKeepsMoving
+from app.context.plan import Plan, plan_window
+from app.context.reminders import Reminders
+from app.context.request import Context, ContextRequest
+from app.context.tail import Tail
+from app.context.window import last_checkpoint
 from app.embeddings.service import EmbeddingService
 from app.history.branch import Branch
 from app.history.images import with_images
 from app.history.reader import History
+from app.history.sessions import find_ref
+from app.history.tree import branch_at
+from app.memory.errors import BranchMoved
+from app.messages import codec
+from app.messages.models import DEFAULT_MODEL, family_of
 from app.messages.shapes import Message
-from app.messages.tokens import count_messages
-from app.policy import DEFAULT_MAX_TOKENS
+from app.messages.vocabulary import encoding_for, is_loaded
+from app.offload import run_sized
 from app.storage.database import Database
+
+_ATTEMPTS = 5
 
 
 class ContextWindowManager:
+    """It writes nothing, and holds no connection while it computes."""
+
     def __init__(self, database: Database, history: History, embeddings: EmbeddingService) -> None:
         self._database = database
         self._history = history
+        self._reminders = Reminders(history, embeddings)
 
     async def build(
         self,
@@ -27,17 +45,47 @@ class ContextWindowManager:
         *,
         leave_out_replies_of: Collection[UUID] = (),
     ) -> Context:
-        budget = request.max_tokens or branch.policy.max_tokens or DEFAULT_MAX_TOKENS
-        system = request.system or []
-        tokens = 3 + count_messages(system + input)
-        places = []
-        for place in await self._history.places(branch, limit=1000, newest_first=True):
-            if tokens + place.tokens > budget:
-                break
-            tokens += place.tokens
-            places.append(place)
-        turns = await self._history.turns(places[::-1])
-        stored = [message for turn in turns for message in turn.messages]
-        messages = system + await with_images(self._database, branch.conversation_id, stored) + input
-        report = Report([turn.place.id for turn in turns], sources=[Source("window", 0) for _ in messages])
-        return Context(messages, tokens, budget, report)
+        """`input` comes last. The caller has already resolved the request's own `input` and `turn_id`."""
+        vocabulary = family_of(request.model or DEFAULT_MODEL).vocabulary
+        if not is_loaded(vocabulary):
+            await asyncio.to_thread(encoding_for, vocabulary)
+        size = len(codec.encode([input, request.system, request.tools, request.response_format]))
+        for _ in range(_ATTEMPTS):
+            draft = await run_sized(size, partial(Draft, branch, request, input))
+            try:
+                return await self._build(draft, size, leave_out_replies_of)
+            except BranchMoved:
+                branch = await self._found_again(branch)
+        raise HeadKeepsMoving
+
+    async def _build(self, draft: Draft, input_size: int, muted: Collection[UUID]) -> Context:
+        tail = Tail(self._history, draft.branch, draft.family)
+        # The share of recall depends on what the tail holds, and the length of the tail on that share.
+        limits = None
+        while limits != (limits := draft.limits(tail.entries)):
+            checkpoint = last_checkpoint(draft.end_position, limits, draft.family.margin)
+            await tail.reach(checkpoint, limits)
+        plan = await run_sized(
+            tail.size + input_size, partial(plan_window, tail, draft.input, limits, checkpoint, muted)
+        )
+        if plan.tokens > limits.room:
+            raise BudgetTooSmall(draft.fixed_tokens + plan.tokens, draft.budget)
+        notes = await self._reminders.notes_for(draft, plan, draft.query(tail.entries), muted)
+        context = draft.finished(plan, notes)
+        await self._load_images(draft.branch, plan, context)
+        return context
+
+    async def _load_images(self, branch: Branch, plan: Plan, context: Context) -> None:
+        if any(entry.image_tokens and entry.place for entry in plan.entries):
+            stored = [number for number, source in enumerate(context.report.sources) if source.turn_id]
+            loaded = await with_images(
+                self._database, branch.conversation_id, [context.messages[n] for n in stored]
+            )
+            for number, message in zip(stored, loaded, strict=True):
+                context.messages[number] = message
+
+    async def _found_again(self, branch: Branch) -> Branch:
+        """The same tip, after the head has moved. If the tip is erased by now, the head."""
+        session = await self._history.session(await find_ref(self._database, branch.conversation_id))
+        found = await branch_at(self._database, session, branch.tip.id if branch.tip else None)
+        return found if found.tip else session.branch

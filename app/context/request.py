@@ -1,7 +1,7 @@
 """What a caller asks of the context, and what comes back."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from pydantic import Field, PlainValidator, WithJsonSchema
@@ -80,7 +80,8 @@ class ContextJson(TypedDict):
     report: ReportJson
 
 
-class Source(NamedTuple):
+@dataclass(slots=True)
+class Source:
     """Where one message of the prompt came from. `index` counts through a turn's input, then its output."""
 
     part: Part

@@ -11,7 +11,7 @@ EPOCH_SQL = "coalesce((SELECT epoch FROM memory_states WHERE conversation_id = $
 
 # A turn whose row is gone already has no depth to look up, so then every summary goes.
 _SUMMARIES_OVER = """
-    WITH gone AS MATERIALIZED (SELECT depth FROM conversation_turns WHERE id = ANY($2) AND conversation_id = $1)
+    WITH gone AS (SELECT depth FROM conversation_turns WHERE id = ANY($2) AND conversation_id = $1)
     DELETE FROM summaries WHERE conversation_id = $1 AND (
         (SELECT count(*) FROM gone) < cardinality($2::uuid[])
         OR end_depth >= (SELECT min(depth) FROM gone) AND after_depth < (SELECT max(depth) FROM gone)
@@ -45,7 +45,7 @@ async def discard_derived(
 async def unless_erased(database: Database, conversation_id: int, epoch: int) -> AsyncIterator[Connection]:
     """A worker's transaction. If text was erased since it read `epoch`, the job starts again instead."""
     async with database.transaction() as connection:
-        # What is lost in a crash is lost together with the end of its job, so writers need not wait for a flush.
+        # A crash that loses this also loses the end of its job, so writers need not wait for a flush.
         await connection.execute("SET LOCAL synchronous_commit = off")
         await connection.execute("SELECT FROM conversations WHERE id = $1 FOR SHARE", conversation_id)
         if await connection.fetchval(f"SELECT {EPOCH_SQL}", conversation_id) != epoch:

@@ -1,31 +1,19 @@
 """Which turns of a branch are hidden, and which stored summaries are valid for it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from app.history.branch import Branch, visible_turns_sql
+from app.history.branch import Branch
 from app.memory.discard import EPOCH_SQL
+from app.memory.errors import BranchMoved
+from app.memory.pages import STILL_THE_BRANCH, branch_arguments, on_branch_sql
 from app.storage.database import Executor
 
-
-def on_branch_sql(table: str) -> str:
-    """Holds for a turn on the branch of `Branch.sql_arguments`, hidden or not."""
-    return (
-        f"({table}.conversation_id = $1 AND {table}.on_path AND {table}.depth <= $2 OR {table}.id = ANY($3))"
-    )
-
-
-def branch_turns_sql(columns: str, join: str = "") -> str:
-    """Up to $6 of the branch's turns, hidden or not, from after depth $4 through $5, oldest first."""
-    select = f"SELECT {columns} FROM conversation_turns t {join} WHERE t.depth > $4 AND t.depth <= $5"
-    first = "ORDER BY depth LIMIT $6"
-    return (
-        f"({select} AND t.conversation_id = $1 AND t.on_path AND t.depth <= $2 {first}) UNION ALL "
-        f"({select} AND t.id = ANY($3::uuid[]) AND cardinality($3::uuid[]) > 0 {first}) {first}"
-    )
-
-
-_FIRST_REMEMBERED = visible_turns_sql("t.depth", order_and_limit="ORDER BY depth LIMIT 1")
+_FIRST_REMEMBERED = """least(
+    (SELECT min(depth) FROM conversation_turns
+        WHERE conversation_id = $1 AND on_path AND forget_id IS NULL AND depth <= $2),
+    (SELECT min(depth) FROM conversation_turns WHERE id = ANY($3) AND forget_id IS NULL)
+)"""
 _VALID = f"""
     s.conversation_id = $1 AND s.end_depth <= $6
     AND (SELECT {on_branch_sql("e")} FROM conversation_turns e WHERE e.id = s.end_turn_id)
@@ -37,10 +25,10 @@ _VALID = f"""
 _OUTLINE = f"""
     WITH RECURSIVE
     ignored AS MATERIALIZED (
-        SELECT i.depth FROM unnest($5::uuid[]) AS wanted (id) JOIN conversation_turns i USING (id)
+        SELECT i.depth, i.tokens FROM unnest($5::uuid[]) AS wanted (id) JOIN conversation_turns i USING (id)
         WHERE {on_branch_sql("i")}
     ),
-    floor AS MATERIALIZED (SELECT coalesce(({_FIRST_REMEMBERED}) - 1, $6) AS depth),
+    floor AS MATERIALIZED (SELECT coalesce({_FIRST_REMEMBERED} - 1, $6) AS depth),
     cover (id, after_depth, end_depth) AS (
         SELECT NULL::bigint, 0, depth FROM floor
         UNION ALL
@@ -50,12 +38,20 @@ _OUTLINE = f"""
             ORDER BY s.after_depth, s.end_depth DESC LIMIT 1
         ) next
     )
-    SELECT {EPOCH_SQL} AS epoch, floor.depth AS floor,
+    SELECT {EPOCH_SQL} AS epoch, floor.depth AS floor, {STILL_THE_BRANCH} AS stands,
         ARRAY(SELECT depth FROM ignored ORDER BY depth) AS ignored,
-        ARRAY(SELECT ARRAY[id, after_depth, end_depth] FROM cover WHERE id IS NOT NULL ORDER BY end_depth) AS cover,
+        (SELECT coalesce(sum(tokens), 0) FROM ignored WHERE depth > floor.depth) + coalesce((
+            SELECT tokens_through FROM conversation_turns
+            WHERE conversation_id = $1 AND on_path AND depth <= least(floor.depth, $2)
+            ORDER BY depth DESC LIMIT 1
+        ), 0) AS hidden_tokens,
+        ARRAY(
+            SELECT ARRAY[id, after_depth, end_depth] FROM cover WHERE id IS NOT NULL ORDER BY end_depth
+        ) AS cover,
         (
             SELECT ARRAY[s.id, s.after_depth, s.end_depth] FROM summaries s
-            WHERE $7 AND s.rank IS NULL AND s.after_depth = floor.depth AND s.end_depth > floor.depth AND {_VALID}
+            WHERE $7 AND s.rank IS NULL AND s.after_depth = floor.depth AND s.end_depth > floor.depth
+                AND {_VALID}
             ORDER BY s.end_depth DESC, s.id DESC LIMIT 1
         ) AS rolling
     FROM floor
@@ -77,6 +73,7 @@ class Outline:
     epoch: int
     floor: int
     ignored: tuple[int, ...]
+    hidden_tokens: int
     cover: tuple[Stored, ...]
     rolling: Stored | None
 
@@ -87,16 +84,15 @@ class Outline:
 async def read_outline(executor: Executor, branch: Branch, through_depth: int, *, rolling: bool) -> Outline:
     """`cover` holds the fewest tree nodes that lead to `through_depth`. It has gaps while the workers lag."""
     [row] = await executor.fetch(
-        _OUTLINE, *with_ignored_turns(branch).sql_arguments, tuple(branch.ignored), through_depth, rolling
+        _OUTLINE, *branch_arguments(branch), tuple(branch.ignored), through_depth, rolling
     )
+    if not row["stands"]:
+        raise BranchMoved
     return Outline(
         row["epoch"],
         row["floor"],
         tuple(row["ignored"]),
+        row["hidden_tokens"],
         tuple(Stored(*node) for node in row["cover"]),
         row["rolling"] and Stored(*row["rolling"]),
     )
-
-
-def with_ignored_turns(branch: Branch) -> Branch:
-    return replace(branch, ignored=frozenset()) if branch.ignored else branch

@@ -1,0 +1,104 @@
+"""One prompt while it is being put together."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from uuid import UUID
+
+from app.context.entries import Entry, entries_of
+from app.context.limits import Limits
+from app.context.overhead import overhead_tokens, schema_host_tokens
+from app.context.plan import Plan, without_unbound_reasoning
+from app.context.request import Context, ContextRequest, Part, Report, Source
+from app.history.branch import Branch
+from app.messages.models import DEFAULT_MODEL, family_of
+from app.messages.shapes import Message
+from app.messages.text import text_of
+from app.policy import DEFAULT_MAX_TOKENS
+
+
+@dataclass
+class Notes:
+    history_tokens: int
+    summary: Entry | None = None
+    summary_through_turn: int | None = None
+    recall: Entry | None = None
+    recalled_turn_ids: list[UUID] = field(default_factory=list)
+
+
+class Draft:
+    """Counts what the request itself brings."""
+
+    def __init__(self, branch: Branch, request: ContextRequest, input: Sequence[Message]) -> None:
+        self.branch = branch
+        self.request = request
+        self.family = family_of(request.model or DEFAULT_MODEL)
+        self.budget = request.max_tokens or branch.policy.max_tokens or DEFAULT_MAX_TOKENS
+        stored_tokens = branch.tip.tokens_through if branch.tip else 0
+        self.system = entries_of(request.system or [], self.family)
+        self.input = entries_of(input, self.family, stored_tokens)
+        self.input_tokens = sum(entry.tokens for entry in self.input)
+        self.end_position = stored_tokens + self.input_tokens / self.family.margin
+        self._host_tokens = schema_host_tokens(request)
+        self.fixed_tokens = (
+            overhead_tokens(request, self.family)
+            + self._host_tokens
+            + sum(entry.tokens for entry in self.system)
+        )
+
+    def limits(self, stored: Sequence[Entry]) -> Limits:
+        entries = [*stored, *self.input]
+        room = self.budget - self.fixed_tokens
+        lately = entries[
+            max(0, bisect_left(entries, self.end_position - room, key=attrgetter("position")) - 1) :
+        ]
+        uses_tools = any(entry.role == "tool" for entry in lately)
+        return Limits.of(
+            room,
+            self.branch.policy,
+            0 if self.request.query == "" else self.request.recall_tokens,
+            recall_leads=self.asks(entries) and not uses_tools,
+        )
+
+    def asks(self, entries: Sequence[Entry]) -> bool:
+        """Whether there is a question to recall for, and not just a default."""
+        return bool(self.request.query) or (bool(entries) and entries[-1].role == "user")
+
+    def query(self, stored: Sequence[Entry]) -> str | None:
+        texts = (text_of(entry.message) for entry in reversed([*stored, *self.input]) if entry.role == "user")
+        return self.request.query or next((text for text in texts if text), None)
+
+    def finished(self, plan: Plan, notes: Notes) -> Context:
+        """Stored messages still hold placeholders for their images."""
+        summary, recall = ([note] if note else [] for note in (notes.summary, notes.recall))
+        planned = [*summary, *plan.earlier, *recall, *plan.newest]
+        entries = planned
+        if any(entry.is_signed for entry in planned):
+            entries = without_unbound_reasoning(planned, plan.leaves_out)
+        sources = [Source("system", entry.tokens, None, entry.index) for entry in self.system]
+        sources += [_source(entry, notes) for entry in entries]
+        turn_ids = dict.fromkeys(entry.place.id for entry in entries if entry.place)
+        hosts_schemas = bool(entries) and entries[0].role == "system"
+        fixed_tokens = self.fixed_tokens - (self._host_tokens if hosts_schemas else 0)
+        report = Report(
+            turn_ids=list(turn_ids),
+            recalled_turn_ids=[turn_id for turn_id in notes.recalled_turn_ids if turn_id not in turn_ids],
+            summary_through_turn=notes.summary_through_turn,
+            tokens_before=fixed_tokens + notes.history_tokens,
+            images_removed=sum(entry.images_removed for entry in entries),
+            truncated_messages=sum(entry.is_cut for entry in entries),
+            reasoning_dropped=sum(a is not b for a, b in zip(planned, entries, strict=True)),
+            exact_count=self.family.exact,
+            sources=sources,
+        )
+        messages = [entry.message for entry in (*self.system, *entries)]
+        return Context(messages, fixed_tokens + sum(entry.tokens for entry in entries), self.budget, report)
+
+
+def _source(entry: Entry, notes: Notes) -> Source:
+    if entry.place:
+        return Source("window", entry.tokens, entry.place.id, entry.index, entry.changed)
+    part: Part = "window" if entry.index is None else "input"
+    part = "summary" if entry is notes.summary else "recall" if entry is notes.recall else part
+    return Source(part, entry.tokens, None, entry.index, entry.changed)

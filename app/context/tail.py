@@ -1,0 +1,71 @@
+"""Reads as much of a branch's end as the choice of a window depends on, and no more."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from app.context.entries import Entry, entries_of_turn
+from app.context.limits import Limits
+from app.history.branch import Branch, Turn
+from app.history.reader import History
+from app.messages.models import ModelFamily
+from app.offload import run_sized
+
+_SPARE_TURNS = 8
+_MOST_TURNS_A_READ = 4096
+_LEAST_TOKENS_OF_A_FOLDED_TURN = 60
+
+
+@dataclass
+class Tail:
+    """`turns` are oldest first. `is_complete` says that they go back to the branch's start."""
+
+    history: History
+    branch: Branch
+    family: ModelFamily
+    turns: list[Turn] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    size: int = 0
+    is_complete: bool = False
+
+    async def reach(self, checkpoint: float, limits: Limits) -> None:
+        """Reads until what comes before the checkpoint can't all fit, however it is folded."""
+        tip = self.branch.tip
+        if tip is None:
+            self.is_complete = True
+            return
+        per_turn = max(1, tip.tokens_through / tip.depth)
+        after = max(0, tip.tokens_through - checkpoint) / per_turn
+        count = int(1.1 * (after + max(0, limits.room) / min(per_turn, _LEAST_TOKENS_OF_A_FOLDED_TURN * 2)))
+        while not (self.is_complete or (self.turns and await self._overflows(checkpoint, limits))):
+            await self._read(min(count + _SPARE_TURNS, _MOST_TURNS_A_READ))
+            count = len(self.turns) // 2
+
+    async def _overflows(self, checkpoint: float, limits: Limits) -> bool:
+        return await run_sized(self.size, partial(self._has_enough_before, checkpoint, limits))
+
+    def _has_enough_before(self, checkpoint: float, limits: Limits) -> bool:
+        # The oldest turn does not count: it is where the summary ends.
+        oldest = self.turns[0].place
+        tokens = messages = 0
+        for entry in self.entries:
+            if entry.position >= checkpoint:
+                break
+            if entry.position >= oldest.tokens_through:
+                tokens += (entry.folded() if limits.policy.compact else entry.with_newest_images(0)).tokens
+                messages += 1
+        return tokens > limits.room or messages > limits.all_messages
+
+    async def _read(self, count: int) -> None:
+        through = self.turns[0].place.depth - 1 if self.turns else self.branch.depth
+        places = await self.history.places(self.branch, limit=count, newest_first=True, through_depth=through)
+        turns = await self.history.turns(places[::-1])
+        uncounted = sum(turn.body.size for turn in turns if not turn.body.knows(self.family))
+        self.entries[:0] = await run_sized(uncounted, partial(_entries, turns, self.family))
+        self.turns[:0] = turns
+        self.size += sum(turn.body.size for turn in turns)
+        self.is_complete = len(places) < count or places[-1].depth == 1
+
+
+def _entries(turns: Sequence[Turn], family: ModelFamily) -> list[Entry]:
+    return [entry for turn in turns for entry in entries_of_turn(turn, family)]

@@ -1,0 +1,150 @@
+"""Finds the passages of a branch that bear on a query."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from app.embeddings.service import EmbeddingService
+from app.history.branch import Branch, Place, Turn, place_columns, visible_turns_sql
+from app.history.reader import History
+from app.memory.chunks import ROLES, searchable_text
+from app.memory.outline import Outline
+from app.memory.ranking import Corpus, Ranking
+from app.memory.segment_cache import SegmentCache
+from app.memory.segments import Array, position_of, split_position
+from app.memory.words import terms_of
+from app.messages.cuts import cut_middle
+from app.messages.shapes import Role, role_of
+from app.offload import run_sized
+
+EXCERPT_OVERHEAD = 2
+
+_QUERY_CHARS = 1000
+_SHORTLIST = 200
+_MOST_SHORTLISTED = 2000
+_SPARE = 1.1  # some passages turn out to repeat others, or the window
+# What compaction took out of the window comes back only if the query clearly asks for it.
+_MOST_FROM_THE_WINDOW = 4
+_CLEAR_WORD_SHARE = 0.3
+_CLEAR_SIMILARITY = 0.45
+# The distances are worked out here: the embedded Postgres comes with a pgvector built for AVX-512, whose
+# operators crash the server on any other x86 processor.
+_VECTORS = """
+    SELECT array_agg(number), string_agg(vector_send(vector), '')
+    FROM unnest($1::bigint[], $2::integer[]) WITH ORDINALITY AS wanted (id, ordinal, number), LATERAL (
+        SELECT vector FROM chunks WHERE indexed_turn_id = wanted.id AND ordinal = wanted.ordinal LIMIT 1
+    ) found
+"""
+_PLACES = visible_turns_sql(place_columns("t"), "t.depth = ANY($5)")
+
+
+class Passage(NamedTuple):
+    place: Place
+    message: int
+    start: int
+    text: str
+    tokens: int
+    role: Role
+    ends_message: bool
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Messages are given as (depth, index). Recall reads all before `window_start`, and those `shortened`."""
+
+    window_start: tuple[int, int]
+    shortened: Sequence[tuple[int, int]] = ()
+    muted_reply_depths: Collection[int] = ()
+
+    @property
+    def depth(self) -> int:
+        depth, index = self.window_start
+        return max([depth if index else depth - 1, *(depth for depth, _ in self.shortened)])
+
+
+class Recall:
+    def __init__(self, history: History, embeddings: EmbeddingService) -> None:
+        self._history = history
+        self._embeddings = embeddings
+        self._segments = SegmentCache(history, embeddings.model_name)
+
+    async def search(
+        self, branch: Branch, outline: Outline, scope: Scope, query: str | None, tokens: int
+    ) -> list[Passage]:
+        """Best first, and a little more than `tokens`. The default query is the newest user text."""
+        segments = await self._segments.through(branch, outline, min(scope.depth, branch.depth))
+        if not any(segments):
+            return []
+        corpus = Corpus(segments)
+        eligible = _eligible(corpus, outline, scope)
+        if query is None:
+            said_by_user = np.flatnonzero(eligible & (corpus.column("role") == ROLES.index("user")))
+            query = "".join(passage.text for passage in await self._read(branch, corpus, said_by_user[-1:]))
+        query = cut_middle(query, _QUERY_CHARS)
+        if not query.strip() or not eligible.any():
+            return []
+        ranking, chunks = await self._rank(corpus, eligible, query, tokens)
+        positions, costs = corpus.pick(chunks, "position", "tokens")
+        in_window = positions >= position_of(*scope.window_start)
+        clear = (ranking.word_share[chunks] >= _CLEAR_WORD_SHARE) | (
+            ranking.similarity[chunks] >= _CLEAR_SIMILARITY
+        )
+        wanted = ~in_window | (clear & (np.cumsum(in_window & clear) <= _MOST_FROM_THE_WINDOW))
+        spent_before = np.cumsum((costs + EXCERPT_OVERHEAD) * wanted) - costs
+        return await self._read(branch, corpus, chunks[wanted & (spent_before <= tokens * _SPARE)])
+
+    async def _rank(self, corpus: Corpus, eligible: Array, query: str, tokens: int) -> tuple[Ranking, Array]:
+        """Signs in memory make a shortlist, and the stored vectors put that in its exact order."""
+        has_vectors = any(segment.chunks.has_vector.any() for segment in corpus.segments)
+        vectors = await self._embeddings.embed_cached([query]) if has_vectors else None
+        vector = None if vectors is None else vectors[0]
+        size, count = len(eligible), min(max(_SHORTLIST, tokens // 20), _MOST_SHORTLISTED)
+        ranking = await run_sized(size, partial(Ranking, corpus, eligible, terms_of(query), vector))
+        chunks = await run_sized(size, partial(ranking.best, count))
+        if vector is None:
+            return ranking, chunks
+        ids, ordinals = corpus.pick(chunks, "index_id", "ordinal")
+        [(numbers, sent)] = await self._history.database.fetch(_VECTORS, ids.tolist(), ordinals.tolist())
+        if numbers:
+            # pgvector sends each as four bytes of header and then big-endian floats.
+            exact = np.frombuffer(sent, ">f4").reshape(len(numbers), -1)[:, 1:].astype(np.float32)
+            ranking.similarity[chunks[np.array(numbers) - 1]] = np.einsum("ij,j->i", exact, vector)
+        return ranking, await run_sized(size, partial(ranking.best, count))
+
+    async def _read(self, branch: Branch, corpus: Corpus, chunks: Array) -> list[Passage]:
+        """The text comes from the turns themselves, and Postgres says which of them are visible."""
+        columns = [column.tolist() for column in corpus.pick(chunks, "position", "start", "end", "tokens")]
+        depths = {split_position(position)[0] for position in columns[0]}
+        rows = await self._history.database.fetch(_PLACES, *branch.sql_arguments, depths)
+        turns = {turn.place.depth: turn for turn in await self._history.turns([Place(*row) for row in rows])}
+        passages = []
+        for position, start, end, tokens in zip(*columns, strict=True):
+            depth, index = split_position(position)
+            if (turn := turns.get(depth)) and index < len(said := _said_in(turn)):
+                role, text = said[index]
+                passages.append(
+                    Passage(turn.place, index, start, text[start:end], tokens, role, end >= len(text))
+                )
+        return passages
+
+
+def _said_in(turn: Turn) -> list[tuple[Role, str]]:
+    return turn.body.memo("said", lambda: [(role_of(said), searchable_text(said)) for said in turn.messages])
+
+
+def _eligible(corpus: Corpus, outline: Outline, scope: Scope) -> Array:
+    def of_turn(depth: int) -> slice:
+        return corpus.between(position_of(depth, 0), position_of(depth + 1, 0))
+
+    eligible = np.zeros(len(corpus.positions), bool)
+    eligible[corpus.between(0, position_of(*scope.window_start))] = True
+    for depth, index in scope.shortened:
+        eligible[corpus.between(position_of(depth, index), position_of(depth, index + 1))] = True
+    for depth in outline.ignored:
+        eligible[of_turn(depth)] = False
+    for depth in scope.muted_reply_depths:
+        eligible[of_turn(depth)] &= corpus.column("role")[of_turn(depth)] != ROLES.index("assistant")
+    return eligible

@@ -1,0 +1,117 @@
+"""Lighter copies of a message that a provider still accepts. Every cut leaves a marker."""
+
+import json
+from typing import Any
+
+from app.messages import codec
+from app.messages.calls import calls_of
+from app.messages.cuts import cut_middle, one_line
+from app.messages.images import body_key, is_image, parts_of
+from app.messages.reasoning import without_reasoning
+from app.messages.shapes import Message
+from app.messages.text import text_of
+
+_IMAGE_MARKER = "[image removed]"
+_ATTACHMENT_MARKER = "[attachment removed]"
+# The output of a computer call must be a screenshot, so it gets one of a single pixel.
+BLANK_SCREENSHOT = {
+    "type": "computer_screenshot",
+    "image_url": "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg==",
+}
+_TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+
+
+def without_images(message: Message, count: int) -> Message:
+    """Without its first `count` images."""
+    key = body_key(message)
+    if isinstance(message[key], dict):
+        return message | {key: BLANK_SCREENSHOT}
+    parts = []
+    for part in message[key]:
+        goes = count > 0 and isinstance(part, dict) and is_image(part)
+        parts.append(_text_part(message, _IMAGE_MARKER) if goes else part)
+        count -= goes
+    return message | {key: parts}
+
+
+def as_one_line(result: Message, keep_chars: int) -> Message:
+    """A tool result with only the start and the end of its text."""
+    text = text_of(result)
+    if cut_middle(text, keep_chars) is text or not _takes_text(result):
+        return result
+    return result | {body_key(result): one_line(text, keep_chars)}
+
+
+def shortened(message: Message, keep_chars: int, *, keep_attachments: bool) -> Message:
+    """Its text and each call's arguments cut to about `keep_chars`, with no reasoning. Images stay."""
+    message = with_short_arguments(without_reasoning(message), keep_chars)
+    key = body_key(message)
+    text = cut_middle(text_of(message), keep_chars)
+    if isinstance(message.get(key), str):
+        return message | {key: text}
+    if not (isinstance(message.get(key), list) and _takes_text(message)):
+        return message | {"refusal": text} if text and "refusal" in message else message
+    others = [part for part in parts_of(message) if "text" not in part and "refusal" not in part]
+    kept = [part for part in others if keep_attachments or is_image(part)]
+    text += _ATTACHMENT_MARKER if len(kept) < len(others) else ""
+    return message | {key: [_text_part(message, text), *kept] if text else kept}
+
+
+def with_short_arguments(message: Message, keep_chars: int) -> Message:
+    """Arguments that were JSON stay JSON."""
+    if all(len(call.arguments) <= keep_chars for call in calls_of(message)):
+        return message
+    if message.get("role") is None:
+        return _short_call(message, keep_chars)
+    if isinstance(message.get("function_call"), dict):
+        return message | {"function_call": _short_call(message["function_call"], keep_chars)}
+    calls = [
+        call
+        | {
+            key: _short_call(call[key], keep_chars)
+            for key in ("function", "custom")
+            if isinstance(call.get(key), dict)
+        }
+        for call in message["tool_calls"]
+    ]
+    return message | {"tool_calls": calls}
+
+
+def _short_call(call: dict[str, Any], keep_chars: int) -> dict[str, Any]:
+    if isinstance(arguments := call.get("arguments"), str):
+        return call | {"arguments": _short_json(arguments, keep_chars)}
+    if isinstance(text := call.get("input"), str):
+        return call | {"input": cut_middle(text, keep_chars)}
+    return call | {"arguments": _short_strings(arguments, keep_chars)} if arguments else call
+
+
+def _short_json(arguments: str, keep_chars: int) -> str:
+    if (cut := cut_middle(arguments, keep_chars)) is arguments:
+        return arguments
+    try:
+        same_shape = codec.encode(_short_strings(json.loads(arguments), keep_chars)).decode()
+    except (ValueError, RecursionError):
+        return cut
+    return same_shape if len(same_shape) <= 2 * len(cut) else codec.encode({"truncated": cut}).decode()
+
+
+def _short_strings(value: Any, keep_chars: int) -> Any:
+    if isinstance(value, dict):
+        return {key: _short_strings(item, keep_chars) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_short_strings(item, keep_chars) for item in value]
+    return cut_middle(value, keep_chars) if isinstance(value, str) else value
+
+
+def _takes_text(message: Message) -> bool:
+    return message.get("role") is not None or message["type"] in _TEXT_OUTPUTS
+
+
+def _text_part(message: Message, text: str) -> dict[str, Any]:
+    """In the dialect of the parts around it."""
+    kinds = {str(part.get("type")) for part in parts_of(message)}
+    if "output_text" in kinds:
+        return {"type": "output_text", "text": text, "annotations": []}
+    is_responses = bool(kinds & {"input_text", "input_image", "input_file"})
+    return {"type": "input_text" if is_responses else "text", "text": text}

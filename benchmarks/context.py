@@ -1,0 +1,132 @@
+"""Measures the context with the default settings: token counts, recall, the prefix, validity and savings."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from app.logs import configure_logging
+from app.messages.shapes import Message, role_of
+from app.services import Services
+from app.settings import Settings
+from app.storage.migrate import migrate
+from benchmarks.data import parser, read_rows, split_run
+from tests.support.chats import Chat
+from tests.support.prompts import faults_in, text_in
+from tests.support.servers import Servers
+
+_BUDGET = 4000
+_BUDGETS = (300, 1000, 4000, 16_000)
+_RUN_FILES = ("long_chats", "support_runs", "tool_runs", "coding_runs", "screenshot_run")
+
+
+async def token_counts(services: Services, data: Path) -> None:
+    errors = []
+    for case in read_rows(data, "token_counts.jsonl"):
+        fields = {name: case.get(name) for name in ("model", "tools", "tool_choice", "response_format")}
+        context = await Chat(services).context(input=case["messages"], max_tokens=1_000_000, **fields)
+        errors.append(context.tokens / case["prompt_tokens"] - 1)
+    _show("Counts within 5% of the provider's", [abs(error) <= 0.05 for error in errors])
+    _show("Counts exactly right", [error == 0 for error in errors])
+    _show("Counts more than 2% too low", [error < -0.02 for error in errors])
+
+
+async def recall(services: Services, data: Path) -> None:
+    found, answers, saved = [], [], []
+    for row in read_rows(data, "long_chats.jsonl"):
+        chat = await _recorded(services, row["messages"])
+        await chat.work()
+        summary = (await chat.summary())["text"].casefold()
+        for question in row["questions"]:
+            context = await chat.context(input=question["question"], max_tokens=_BUDGET)
+            text = text_in(context)
+            if evidence := [row["messages"][index]["content"] for index in question["evidence"]]:
+                found.append(mean(message in text for message in evidence))
+            answers.append(str(question["answer"]).casefold() in summary)
+            saved.append(1 - context.tokens / context.report.tokens_before)
+    _show(f"Evidence recall at {_BUDGET:,} tokens", found)
+    _show("Answers that the summary alone holds word for word", answers)
+    _show("Tokens saved on a question about a whole long chat", saved)
+
+
+async def replay(services: Services, data: Path) -> None:
+    """Builds the prompt before each turn of each run. The workers run after every tenth turn."""
+    for name in _RUN_FILES:
+        faulty: list[bool] = []
+        kept: list[bool] = []
+        sent = whole = 0
+        for row in read_rows(data, f"{name}.jsonl"):
+            chat, previous = Chat(services), None
+            for number, (input, output) in enumerate(_turns(row["messages"])):
+                for budget in _BUDGETS:
+                    context = await chat.context(input=input, max_tokens=budget)
+                    faulty.append(bool(faults_in(context, input)))
+                    if budget == _BUDGET:
+                        sent, whole = sent + context.tokens, whole + context.report.tokens_before
+                await chat.record(input, output)
+                if number % 10 == 9:
+                    await chat.work()
+                context = await chat.context(max_tokens=_BUDGET, recall_tokens=0)
+                if previous is not None and context.report.tokens_before > _BUDGET:
+                    kept.append(context.messages[: len(previous)] == previous)
+                previous = context.messages
+        print(f"{name}: {sum(faulty)} of {len(faulty):,} prompts over budget or invalid")
+        print(f"{name}: {1 - sent / whole:.1%} of {whole:,} tokens saved at {_BUDGET:,} a prompt")
+        _show(f"{name}: turns that keep the prefix", kept)
+
+
+_MEASURES: dict[str, Callable[[Services, Path], Awaitable[None]]] = {
+    "tokens": token_counts,
+    "recall": recall,
+    "replay": replay,
+}
+
+
+def _turns(messages: Sequence[Message]) -> list[tuple[list[Message], list[Message]]]:
+    """Also what follows the last reply, as a turn with no output."""
+    last_reply = max((n for n, message in enumerate(messages) if role_of(message) == "assistant"), default=-1)
+    rest = list(messages[last_reply + 1 :])
+    return [*split_run(messages), *([(rest, [])] if rest else [])]
+
+
+async def _recorded(services: Services, messages: Sequence[Message]) -> Any:
+    chat = Chat(services)
+    for input, output in _turns(messages):
+        await chat.record(input, output)
+    return chat
+
+
+def _show(measure: str, values: Sequence[float]) -> None:
+    print(
+        f"{measure}: {mean(values):.1%} of {len(values):,}" if values else f"{measure}: no case", flush=True
+    )
+
+
+async def _run(settings: Settings, data: Path, names: Sequence[str]) -> None:
+    services = Services(settings)
+    try:
+        if not await services.embeddings.wait_ready(300):
+            raise SystemExit("The embedding model did not load.")
+        for name in names:
+            await _MEASURES[name](services, data)
+    finally:
+        await services.close()
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--only", choices=_MEASURES, action="append", help="run just this measure")
+    arguments = options.parse_args()
+    with Servers() as servers:
+        url = servers.create_database()
+        migrate(url)
+        settings = Settings(
+            database_url=url, redis_url=servers.redis.url, log_level="warning", _env_file=None
+        )
+        configure_logging(settings)
+        asyncio.run(_run(settings, arguments.data, arguments.only or list(_MEASURES)))
+
+
+if __name__ == "__main__":
+    main()
