@@ -28,6 +28,7 @@ from app.turns.unjudged import insert_turns
 _HEADER_WITHIN_LINES = 8  # pretty-printed, a header spans several
 _HIGHEST_NUMBER = 2 * 10**9
 
+_NO_LONGER_FORGOTTEN = "DELETE FROM forgotten_messages WHERE conversation_id = $1 AND digest = ANY($2)"
 _ADD_TO_SESSION = """
     UPDATE conversations SET head_id = $2, turn_count = turn_count + $3, next_number = next_number + $4,
         tokens = tokens + $5, cost_cents = cost_cents + $6, echoes = echoes + $7, archived_at = NULL,
@@ -77,6 +78,9 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
                 _move_below(row, base)
         await save_images(connection, session.id, batch.images)
         await insert_turns(connection, session.id, batch.turns)
+        if session.next_number > 1:
+            digests = [digest for row, _ in batch.turns for digest in row.message_digests]
+            await connection.execute(_NO_LONGER_FORGOTTEN, session.id, digests)
     totals = (staging.turn_count, staging.last_number, staging.tokens, staging.cost_cents, staging.echoes)
     await connection.execute(_ADD_TO_SESSION, session.id, staging.head_id, *totals)
     await enqueue(connection, session.id, *AFTER_A_CHANGE)
