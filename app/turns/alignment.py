@@ -18,6 +18,7 @@ from app.turns.alignment_match import Fit, Match, Resent, StoredTurn
 from app.turns.commands import split_at_last_forget
 
 _LONGEST_KEPT_OPENING = 3  # messages that a trimming client keeps before its gap, such as the task
+_TELLING_MESSAGES = 8
 _MESSAGE_WEIGHT = 48  # the work of a message beside its text, in bytes of text
 
 _COLUMNS = ", ".join(f"t.{name}" for name in StoredTurn._fields)
@@ -151,14 +152,14 @@ class _Search:
     def _best_with_or_without_a_gap(self) -> Match | None:
         whole = self._best_from(0)
         kept = self._kept_opening()
-        if not kept or (whole and whole.fit):
+        if not kept or (whole and (whole.fit or whole.known >= self.newest())):
             return whole
         rest = self._best_from(kept)
-        if rest is None or rest.reach < 2:
+        if rest is None or rest.reach < 2 or (whole and whole.reach >= rest.reach + kept):
             return whole
-        # The opening is stored further up, even if the rest starts inside a turn.
-        rest = rest._replace(known=rest.known + kept, reach=rest.reach + kept)
-        return rest if whole is None or rest.fit is not Fit.ELSEWHERE or rest.reach > whole.reach else whole
+        # A short rest may fit the tip by chance, so the other branches get their look.
+        fit = rest.fit if rest.reach >= _TELLING_MESSAGES else Fit.ELSEWHERE
+        return rest._replace(fit=fit, known=rest.known + kept, reach=rest.reach + kept)
 
     def _best_from(self, start: int) -> Match | None:
         resent = Resent(self.digests[start:], self.newest() - start, self.blank, self.gone)

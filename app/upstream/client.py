@@ -27,6 +27,7 @@ from app.upstream.errors import (
 _KEPT_ERROR_HEADERS = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LAST_BYTES_SECONDS = 0.25
+_STREAM_OVERHEAD = 4  # every token of a stream comes in its own envelope
 
 
 class Upstream:
@@ -54,6 +55,8 @@ class Upstream:
                 return
             events = aiter(httpx2.EventSource(response, self._settings.max_body_bytes))
             while (data := await self._next_data(events)) is not None:
+                if response.num_bytes_downloaded > _STREAM_OVERHEAD * self._settings.max_body_bytes:
+                    raise UpstreamReplyInvalid("does not end")
                 yield _object_in(data)
 
     async def models(self, name: str | None = None, caller_key: str | None = None) -> Json:

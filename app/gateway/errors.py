@@ -1,0 +1,65 @@
+from app.echo.verdict import Verdict
+from app.errors import Problem
+
+
+class SessionIdMissing(Problem):
+    status = 400
+    code = "session_id_missing"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Name the conversation: send an X-Session-Id header, or use the base URL /api/sessions/{sid}/v1."
+        )
+
+
+class SeveralChoicesAsked(Problem):
+    status = 400
+    code = "unsupported_parameter"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "A turn has one reply, so `n` must be 1. For another reply, send the same request again.",
+            param="n",
+        )
+
+
+class ResponsesApiAsked(Problem):
+    status = 400
+    code = "unsupported_endpoint"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The gateway does not serve the Responses API. Use /v1/chat/completions, or call your model "
+            "yourself and record its items with POST /api/sessions/{sid}/turns."
+        )
+
+
+class TurnInterrupted(Problem):
+    status = 409
+    code = "turn_interrupted"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Another request took over the session before this reply was finished. "
+            "Send a new request if you still want one."
+        )
+
+
+class NothingToAnswer(Problem):
+    status = 422
+    code = "nothing_to_answer"
+
+    def __init__(self) -> None:
+        super().__init__("All of these messages were forgotten. End `messages` with a new user message.")
+
+
+class ToolLoop(Problem):
+    status = 422
+    code = "tool_loop"
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(
+            f"{verdict.reason} Advice did not stop it. Change the task or the tools, "
+            "or allow the tool to repeat with the policy `polling_tools`.",
+            echo=verdict.model_dump(),
+        )
