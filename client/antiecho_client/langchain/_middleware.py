@@ -12,6 +12,7 @@ from antiecho_client._client import Antiecho, AsyncAntiecho
 from antiecho_client._errors import EchoRejected
 from antiecho_client._modes import run_blocking
 from antiecho_client._session import AsyncSession
+from antiecho_client._turn import AsyncTurn
 from antiecho_client.langchain._prompt import Prompt, usage_of
 from antiecho_client.types import PromptOptions, Verdict
 
@@ -71,32 +72,27 @@ class AntiechoMiddleware(AgentMiddleware[Any, Any, Any]):
         options = prompt.options | self._budget
         drafts: list[BaseMessage] = []
         async with session.turn(prompt.input, history=prompt.history, **options) as turn:
-
-            async def complete(response: ModelResponse[Any], on_echo: Literal["flag", "reject"]) -> None:
-                output = convert_to_openai_messages(response.result)
-                await turn.complete(output, on_echo=on_echo, usage=usage_of(drafts))
-                response.result[0].response_metadata["antiecho"] = {"turn_id": turn.id, "echo": turn.echo}
-
             attempt = prompt.request_for(turn.context)
             for number in range(1, _DRAFTS + 1):
                 response = await call_model(attempt)
                 drafts += response.result
                 try:
-                    await complete(response, "flag" if self._on_echo == "flag" else "reject")
-                    break
+                    return await _deliver(turn, response, drafts, refuse_echo=self._on_echo != "flag")
                 except EchoRejected as rejected:
-                    if number < _DRAFTS:
-                        attempt = await _advised(
-                            session, prompt, options, rejected.echo, number + 1 == _DRAFTS
-                        )
-                        continue
-                    is_loop = rejected.echo["kind"] == "tool_loop"
-                    needs_more_than_text = request.response_format is not None
-                    if self._on_echo == "reject" or (is_loop and needs_more_than_text):
+                    echo = rejected.echo
+                    if number == _DRAFTS and self._must_raise(echo, request):
                         raise
-                response = ModelResponse([AIMessage(_STOPPED)]) if is_loop else response
-                await complete(response, "flag")
-        return response
+                if number < _DRAFTS:
+                    attempt = await _advised(session, prompt, options, echo, is_last=number + 1 == _DRAFTS)
+            if echo["kind"] == "tool_loop":
+                return await _deliver(turn, ModelResponse([AIMessage(_STOPPED)]), drafts, stopped=echo)
+            return await _deliver(turn, response, drafts)
+
+    def _must_raise(self, echo: Verdict, request: ModelRequest[Any]) -> bool:
+        """A caller that expects a structured answer can't be told about a loop in words."""
+        return self._on_echo == "reject" or (
+            echo["kind"] == "tool_loop" and request.response_format is not None
+        )
 
     def _session(self) -> AsyncSession:
         """On a sync client's wire its calls block instead of suspending, so one code serves both."""
@@ -135,6 +131,21 @@ class AntiechoMiddleware(AgentMiddleware[Any, Any, Any]):
                 "`ainvoke`, `astream` and `acontext_tools` need the middleware to have an AsyncAntiecho."
             )
         return self._client
+
+
+async def _deliver(
+    turn: AsyncTurn,
+    response: ModelResponse[Any],
+    drafts: list[BaseMessage],
+    *,
+    refuse_echo: bool = False,
+    stopped: Verdict | None = None,
+) -> ModelResponse[Any]:
+    output = convert_to_openai_messages(response.result)
+    await turn.complete(output, on_echo="reject" if refuse_echo else "flag", usage=usage_of(drafts))
+    for message in response.result[:1]:
+        message.response_metadata["antiecho"] = {"turn_id": turn.id, "echo": stopped or turn.echo}
+    return response
 
 
 async def _advised(
