@@ -32,20 +32,25 @@ class JobRunner:
         """Claims jobs for up to `seconds`, and sees them through. True if it stopped for lack of time."""
         deadline = monotonic() + seconds
         running: set[asyncio.Task[None]] = set()
+        begun_in_time: set[asyncio.Task[None]] = set()
         try:
             while True:
+                is_late = monotonic() > deadline
                 # While a long job keeps this worker busy anyway, others still get their turn.
-                if running and all(task.done() for task in running) and monotonic() > deadline:
-                    return True
-                running = {task for task in running if not task.done()}
-                if len(running) < _LANES and (monotonic() <= deadline or len(running) == 1):
+                if len(running) < _LANES and (not is_late or running & begun_in_time):
                     jobs = await queue.claim(
                         self._database, _LANES - len(running), self._settings.job_lease_seconds
                     )
-                    running |= {asyncio.create_task(self._run(job)) for job in jobs}
+                    running = running | {asyncio.create_task(self._run(job)) for job in jobs}
+                    if not is_late:
+                        begun_in_time = running
                 if not running:
-                    return False
-                await asyncio.wait(running, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                    return is_late
+                done, running = await asyncio.wait(
+                    running, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
+                for task in done:
+                    task.result()
         finally:
             await asyncio.gather(*running)
 
@@ -65,9 +70,6 @@ class JobRunner:
             await self._run_renewing(job)
         except JobPostponed as postponed:
             await queue.postpone(self._database, job, postponed.seconds)
-            return "postponed"
-        except StorageUnavailable:
-            await queue.postpone(self._database, job, 1)
             return "postponed"
         except Exception as error:  # noqa: BLE001 (any failure goes to the job's row, to be retried)
             # An exception's own text may quote a message.

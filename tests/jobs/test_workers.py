@@ -1,0 +1,54 @@
+"""Real Celery workers, and what makes up for a lost message or a lost worker."""
+
+import pytest
+
+from app.jobs import queue
+from app.jobs.broker import _broker_url
+from app.jobs.queue import JobKind
+from tests.support.sessions import eventually
+
+
+async def test_the_sweep_finds_a_job_whose_nudge_was_lost(worker, session, sql):
+    await session.record("Where is my parcel?", "In Lisbon.")
+    await session.caught_up()
+    target = await sql.fetchval("SELECT id FROM conversations WHERE session_id = $1", session.id)
+    await queue.enqueue(sql, target, JobKind.INDEX)
+    assert (await session.caught_up())["parked_jobs"] == 0
+
+
+async def test_a_killed_workers_job_is_done_by_the_next(servers, idle_database_url, database):
+    own_queue = f"{servers.redis.url}?db=7"
+    env = servers.env(
+        idle_database_url,
+        ANTIECHO_REDIS_URL=own_queue,
+        ANTIECHO_SWEEP_SECONDS="0.2",
+        ANTIECHO_JOB_LEASE_SECONDS="1",
+    )
+    target = await database.fetchval(
+        "INSERT INTO conversations (tenant, session_id) VALUES ('t', 's') RETURNING id"
+    )
+    await queue.enqueue(database, target, JobKind.SUMMARIZE)
+    beat, worker = servers.beat(env), servers.worker(env)
+    try:
+        async with database.transaction() as holder:
+            await holder.execute("LOCK conversation_turns")  # so that the worker is in the job when it dies
+            await eventually(lambda: database.fetchval("SELECT claims FROM jobs"))
+            worker.kill()
+        assert await database.fetchval("SELECT count(*) FROM jobs") == 1
+        worker.start()
+        await eventually(lambda: database.fetchval("SELECT count(*) = 0 FROM jobs WHERE kind = 'summarize'"))
+    finally:
+        worker.kill()
+        beat.kill()
+
+
+@pytest.mark.parametrize(
+    ("redis_url", "broker_url"),
+    [
+        ("redis://:secret@redis:6379/2", "redis://:secret@redis:6379/2"),
+        ("unix:///run/redis.sock?db=3", "redis+socket:///run/redis.sock?virtual_host=3"),
+        ("rediss://redis/0", "rediss://redis/0?ssl_cert_reqs=required"),
+    ],
+)
+def test_a_redis_url_is_spelled_as_celery_needs(redis_url, broker_url):
+    assert _broker_url(redis_url) == broker_url
