@@ -64,7 +64,10 @@ function comparison(caption, candidates, turn) {
 
 function turnLink(sessionId, turnNumber) {
   const href = addressOf(sessionId, turnNumber);
-  return h("a", { href, onclick: () => location.hash === href && visit(href) }, `Turn ${turnNumber}`);
+  const onclick = () => {
+    if (location.hash === href) visit(href);
+  };
+  return h("a", { href, onclick }, `Turn ${turnNumber}`);
 }
 
 function side(caption, runs, markTag) {

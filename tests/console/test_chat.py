@@ -1,0 +1,57 @@
+import threading
+
+import pytest
+from playwright.async_api import expect
+
+from tests.console.pages import button, turn_card
+from tests.support.upstream import Failure, Reply
+
+
+def message_box(page):
+    return page.get_by_role("textbox", name="Message", exact=True)
+
+
+async def say(page, text):
+    await expect(button(page, "Send")).not_to_have_attribute("aria-busy", "true")
+    await message_box(page).fill(text)
+    await message_box(page).press("Enter")
+
+
+async def test_a_new_chat_streams_its_replies_and_remembers(page, console_api, upstream):
+    gate = threading.Event()
+    model = upstream.model(Reply("Nice to meet you, Ada.", gate=gate, gate_after=4), "You are Ada.")
+    await page.goto(console_api.url)
+    await button(page, "New chat").click()
+    await page.get_by_label("Model").fill(model.name)
+    await say(page, "I am Ada.")
+    await expect(page.locator(".typing")).to_contain_text("Nice to")
+    gate.set()
+    await expect(turn_card(page, 1)).to_contain_text("Nice to meet you, Ada.")
+    await say(page, "Who am I?")
+    await expect(turn_card(page, 2)).to_contain_text("You are Ada.")
+    await expect(page.get_by_role("article")).to_have_count(2)
+    sent = [message["content"] for message in model.requests[1]["messages"]]
+    assert sent == ["I am Ada.", "Nice to meet you, Ada.", "Who am I?"]
+
+
+@pytest.mark.parametrize("command", ["/forget", "/clear"])
+async def test_a_command_forgets_and_needs_no_model(page, show, session, command):
+    await session.record("I am Ada.", "Hello, Ada.")
+    await show(session)
+    await page.get_by_label("Model").fill("")
+    await say(page, command)
+    await expect(button(page, "Undo")).to_be_visible()
+    await expect(page.get_by_text("No turns to show")).to_be_visible()
+    assert await session.messages() == []
+
+
+async def test_a_failed_message_is_kept_and_sent_again_as_the_same_turn(page, show, session, upstream):
+    model = upstream.model(Failure(400, {"error": {"message": "No such deployment."}}), "Here I am.")
+    await show(session)
+    await page.get_by_label("Model").fill(model.name)
+    await say(page, "Hello?")
+    await expect(page.get_by_role("alert")).to_contain_text("No such deployment.")
+    await expect(message_box(page)).to_have_value("Hello?")
+    await say(page, "Hello?")
+    await expect(turn_card(page, 1)).to_contain_text("Here I am.")
+    assert len(await session.turns(branch="all")) == 1

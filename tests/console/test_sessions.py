@@ -1,0 +1,83 @@
+"""The frame of the console: finding sessions, keys, empty and error states, and small screens."""
+
+import asyncio
+
+import asyncpg
+from playwright.async_api import expect
+
+from app.storage.api_keys import create_key
+from app.storage.migrate import migrate
+from tests.console.pages import button, prompt_pane, scrolls_sideways, turn_card
+from tests.support.sessions import SessionClient, http_client
+
+REPLY = "Your parcel has left the depot and should reach you on Thursday."
+
+
+async def test_a_session_is_found_and_opened_by_keyboard(page, console_api, session):
+    await session.record("Where is my parcel?", REPLY)
+    await page.goto(console_api.url)
+    await expect(page.get_by_role("heading", name="Pick a session")).to_be_visible()
+    await page.keyboard.press("/")
+    await page.keyboard.insert_text(session.id[4:].upper())
+    await expect(page.get_by_role("navigation").get_by_role("link")).to_have_count(1)
+    await page.keyboard.press("ArrowDown")
+    await page.keyboard.press("Enter")
+    await expect(turn_card(page, 1)).to_contain_text(REPLY)
+
+    await page.get_by_label("Search sessions").fill("nothing has this id")
+    await expect(page.get_by_text("No session id contains that.")).to_be_visible()
+
+
+async def test_a_new_server_from_its_empty_page_to_keys_and_an_outage(fresh_page, servers):
+    page = fresh_page
+    database_url = servers.create_database()
+    await asyncio.to_thread(migrate, database_url)
+    api = servers.api(servers.env(database_url))
+    await page.clock.install()
+    await page.goto(api.url)
+    await expect(page.get_by_role("main")).to_contain_text(f"curl {api.url}/api/sessions/first/turns")
+    await expect(button(page, "New chat")).to_have_count(0)
+
+    connection = await asyncpg.connect(database_url)
+    key = await create_key(connection, "acme")
+    await connection.close()
+    async with http_client(api.url, headers={"Authorization": f"Bearer {key}"}) as http:
+        session = SessionClient(http, "parcel")
+        for turn_key, question in [("a", "Where is it?"), ("a", "Where is it?"), ("b", "Can I return it?")]:
+            await session.record(question, REPLY, key=turn_key)
+    await page.clock.fast_forward(5000)
+    await page.get_by_label("API key").fill("not-a-key")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("alert")).to_contain_text("That key was refused.")
+    await page.get_by_label("API key").fill(key)
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#totals div")).to_have_text(
+        ["Echoes caught1", "Retries absorbed1", "Tokens saved0"]
+    )
+    await page.get_by_role("link", name="parcel").click()
+    await expect(turn_card(page, 2)).to_contain_text("Exact echo")
+    await expect(page.get_by_label("Message", exact=True)).to_have_count(0)
+
+    api.kill()
+    await page.clock.fast_forward(5000)
+    await expect(page.get_by_text("The server can't be reached. The console keeps trying.")).to_be_visible()
+    await expect(turn_card(page, 1)).to_contain_text(REPLY)
+
+
+async def test_a_narrow_screen_shows_one_pane_at_a_time(page, show, session):
+    await session.record("x" * 300, REPLY)
+    await session.record("Can I return it?", REPLY)
+    await page.set_viewport_size({"width": 340, "height": 640})
+    await show(session)
+    await expect(turn_card(page, 2).get_by_role("figure")).to_have_count(2)
+    await expect(page.get_by_role("navigation")).to_be_hidden()
+    assert not await scrolls_sideways(page)
+
+    await button(page, "Next prompt").click()
+    await expect(prompt_pane(page)).to_contain_text("of 4,000 tokens")
+    await expect(turn_card(page, 2)).to_be_hidden()
+    assert not await scrolls_sideways(page)
+
+    await page.get_by_role("link", name="Sessions").click()
+    await expect(page.get_by_label("Search sessions")).to_be_visible()
+    assert not await scrolls_sideways(page)
