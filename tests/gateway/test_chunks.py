@@ -1,0 +1,72 @@
+"""The dialects in which servers stream, and where a stream parts from an earlier reply."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.gateway.holdback import HoldBack
+from app.history.bodies import Body
+from app.history.branch import Turn
+from app.upstream.chunks import Assembly, chunks_of
+from tests.gateway.chats import assistant
+
+
+def assembled(*deltas):
+    whole = Assembly()
+    for delta in deltas:
+        whole.add({"choices": [{"index": 0, "delta": delta}]})
+    return whole.completion()["choices"][0]["message"]
+
+
+def test_repeated_labels_and_a_split_surrogate_pair_are_joined_rightly():
+    deltas = [{"role": "assistant", "content": piece, "tool_calls": []} for piece in ("Hi \ud83d", "\ude00")]
+    assert assembled(*deltas) == assistant("Hi 😀")
+
+
+def test_parallel_calls_stay_apart_without_an_index():
+    calls = [{"id": name, "function": {"name": name, "arguments": "{"}} for name in "ab"]
+    rest = {"function": {"name": "", "arguments": "}"}}
+    message = assembled(*({"tool_calls": [part]} for call in calls for part in (call, rest)))
+    assert [call["function"] for call in message["tool_calls"]] == [
+        {"name": n, "arguments": "{}"} for n in "ab"
+    ]
+
+
+def test_a_signed_reasoning_block_is_one_block():
+    block = {"type": "reasoning.text", "format": "v1", "index": 0}
+    parts = ({"text": "So "}, {"text": "be it."}, {"signature": "abc"})
+    message = assembled(*({"reasoning_details": [block | part]} for part in parts))
+    assert message["reasoning_details"] == [block | {"text": "So be it.", "signature": "abc"}]
+
+
+def test_a_completion_survives_being_streamed():
+    message = assistant("Hi") | {"tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "{}"}}]}
+    choice = {"index": 0, "message": message, "finish_reason": "length", "logprobs": {"content": [{"t": 1}]}}
+    completion = {"id": "c", "object": "chat.completion", "choices": [choice], "usage": {"total_tokens": 3}}
+    whole = Assembly()
+    for chunk in chunks_of(completion):
+        whole.add(chunk)
+    assert whole.completion() == completion
+
+
+WORDS = [
+    "Try",
+    "it",
+    "3.5",
+    "\n1. ",
+    "\n- ",
+    "**now**",
+    "[a](https://b.c)",
+    "don't",
+    "重启",
+    "\n```py\n",
+    "?",
+]
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(st.sampled_from(WORDS), min_size=1, max_size=15), st.integers(1, 6))
+def test_a_verbatim_echo_is_held_however_it_is_cut(words, size):
+    reply = " ".join(words)
+    hold = HoldBack([Turn(None, Body([], [assistant(reply)], {}))], [])
+    assert all(hold.still_tracks(reply[start : start + size]) for start in range(0, len(reply), size))
+    assert not hold.still_tracks(" Besides")

@@ -1,0 +1,64 @@
+"""A gateway process that dies or is stopped in the middle of a model call."""
+
+import asyncio
+from threading import Event
+
+import openai
+import pytest
+
+from tests.gateway.chats import ADVICE, Chat, texts, user
+from tests.support.sessions import eventually, http_client
+from tests.support.upstream import Reply
+
+HI = [user("Hi")]
+
+
+@pytest.fixture(scope="module")
+def spares(servers, env, upstream):
+    settings = {"UPSTREAM_URL": upstream.url, "UPSTREAM_API_KEY": "sk-own", "GATEWAY_LEASE_SECONDS": "0.5"}
+    env = env | {f"ANTIECHO_{name}": value for name, value in settings.items()}
+    return [servers.api(env, wait=False) for _ in range(2)]
+
+
+@pytest.fixture
+def process(spares):
+    return spares.pop().wait_ready()
+
+
+@pytest.fixture
+async def elsewhere(chat, process):
+    """The same session, through that process."""
+    async with http_client(process.url) as http:
+        yield Chat(chat.session.via(http), chat.upstream)
+
+
+async def test_a_retry_takes_over_from_a_dead_process(chat, process, elsewhere):
+    gate = Event()
+    model = elsewhere.model = chat.script(Reply(gate=gate), ADVICE)
+    doomed = asyncio.ensure_future(elsewhere.send(HI))
+    await chat.model_was_called(1)
+    [opened] = await chat.all_turns()
+
+    async def lease_was_renewed():
+        return (await chat.all_turns())[0]["lease_expires_at"] > opened["lease_expires_at"]
+
+    await eventually(lease_was_renewed)
+    process.kill()
+    gate.set()
+    with pytest.raises(openai.APIConnectionError):
+        await doomed
+    assert (await chat.send(HI, headers={"x-stainless-retry-count": "1"})).text == ADVICE
+    assert [turn["id"] for turn in await chat.all_turns()] == [opened["id"]]
+    assert [headers["authorization"] for headers in model.headers] == ["Bearer sk-own", "Bearer sk-caller"]
+
+
+async def test_a_stopping_process_finishes_a_call_whose_client_has_left(chat, process, elsewhere):
+    gate = Event()
+    elsewhere.script(Reply(ADVICE, gate=gate, gate_after=4))
+    await (await elsewhere.open_stream(HI)).close()
+    process.ask_to_stop()
+    await eventually(lambda: asyncio.to_thread(lambda: not process.is_ready("/healthz")))
+    await asyncio.sleep(0.3)  # long enough for a process that did not wait to be gone
+    gate.set()
+    await asyncio.to_thread(process.wait, 60)
+    assert texts(await chat.session.messages()) == ["Hi", ADVICE]

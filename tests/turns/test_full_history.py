@@ -1,0 +1,159 @@
+"""`history: "full"`: only what is new is stored, in the place where it belongs."""
+
+import json
+import random
+
+import pytest
+
+from tests.gateway.chats import assistant, result, texts, user
+from tests.support.sessions import ok
+from tests.support.upstream import call
+
+
+def talk(words):
+    """Questions and answers in turn."""
+    return [(assistant if index % 2 else user)(word) for index, word in enumerate(words.split())]
+
+
+async def stored(session, words):
+    said = words.split()
+    return [await session.record(*pair) for pair in zip(said[::2], said[1::2], strict=True)]
+
+
+async def placed(session, messages, output="out", **body):
+    """The parent's number, and the texts that were taken for new."""
+    turn = await session.record(
+        talk(messages) if isinstance(messages, str) else messages, output, history="full", **body
+    )
+    numbers = {each["id"]: each["turn_number"] for each in await session.turns(branch="all")}
+    return numbers.get(turn["parent_id"], 0), " ".join(map(str, texts(turn["input"])))
+
+
+@pytest.mark.parametrize(
+    ("history", "resent", "expected"),
+    [
+        ("q1 a1 q2 a2", "q1 a1 q2 a2 q3", (2, "q3")),
+        ("q1 a1 q2 a2", "q1 a1 q2 a2 q3 a3 q4", (2, "q3 a3 q4")),
+        ("q1 a1 q2 a2 q3 a3", "q3 a3 q4", (3, "q4")),
+        ("q1 a1 q2 a2 q3 a3", "q1 a1 q3 a3 q4", (3, "q4")),
+        ("q1 a1 q2 a2 q3 a3 q4 a4", "q1 a1 q2 a2 q4 a4 q5", (2, "q4 a4 q5")),
+        ("q1 a1 q2 a2", "q1 a1 q2", (1, "q2")),
+        ("q1 a1 q2 a2", "q2", (1, "q2")),
+        ("q1 a1 q2 a2 q3 a3 q4 a4 q5 a5 q6 a6", "q1 a1 q2", (1, "q2")),
+        ("q1 a1 q2 a2", "q1 a1 other", (1, "other")),
+        ("q1 a1 q2 a2", "q1 a1 q2 other q3", (1, "q2 other q3")),
+        ("q1 a1 q2 a2", "other a1 q2 a2 q3", (0, "other a1 q2 a2 q3")),
+        ("q1 a1 yes a2 q3 a3", "yes", (0, "yes")),
+        ("q1 a1 q2 a2 yes a3", "q1 a1 yes", (1, "yes")),
+        ("go ok go ok go ok", "go ok go ok go ok go", (3, "go")),
+        ("go ok go ok go ok", "go ok go ok go", (2, "go")),
+        ("go ok stop fine go ok", "go ok stop", (3, "stop")),
+    ],
+)
+async def test_where_a_history_goes(session, history, resent, expected):
+    await stored(session, history)
+    assert await placed(session, resent) == expected
+
+
+async def test_a_window_may_start_or_end_inside_a_turn(session):
+    await session.record(talk("q1 a1 q2 a2 q3"), "a3")
+    assert await placed(session, talk("q1 a1 q2 a2 q3 a3 q4")[3:]) == (1, "q4")
+    assert await placed(session, "q1 a1 q2") == (0, "q1 a1 q2")
+
+
+async def test_a_client_can_switch_back_to_an_older_branch(session):
+    await stored(session, "q1 a1 q2 a2 q3 a3")
+    await placed(session, "q1 a1 other")
+    assert await placed(session, "q1 a1 q2 a2 q3 a3 q4") == (3, "q4")
+    assert await placed(session, "other out more") == (4, "more")
+    assert texts(await session.messages()) == ["q1", "a1", "other", "out", "more", "out"]
+
+
+async def test_a_named_parent_keeps_the_search_on_its_branch(session):
+    first, _ = await stored(session, "q1 a1 q2 a2")
+    assert await placed(session, "q1 a1 q2 a2 q3", parent_id=first["id"]) == (1, "q2 a2 q3")
+    assert await placed(session, "q1 a1 q2", parent_id="root") == (0, "q1 a1 q2")
+
+
+async def test_what_clients_change_in_passing_is_no_edit(session):
+    made = call("find", name="Zoë", price=2.0)
+    picture = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
+    caption = {"type": "text", "text": "Find this."}
+    await session.record(
+        [user([picture]), user([caption, picture])], assistant("<think>Hm.</think>\nOn it. ")
+    )
+    await session.record([], [{"type": "reasoning", "id": "r1"}, assistant(None) | {"tool_calls": [made]}])
+    respelt = made | {"index": 0, "function": {"name": "find", "arguments": '{"price":2,"name":"Zoë"}'}}
+    resent = [
+        {"role": "system", "content": "It is noon."},
+        user([caption, {"type": "text", "text": "[Image removed to save space]"}]),
+        assistant([{"type": "text", "text": "On it."}]) | {"refusal": None},
+        assistant("") | {"tool_calls": [respelt]},
+        result(made, "found"),
+    ]
+    assert await placed(session, resent) == (2, "found")
+
+
+async def test_results_that_were_stored_as_output_are_not_stored_again(session):
+    made = call("find")
+    step = [assistant(None) | {"tool_calls": [made]}, result(made, "found")]
+    await session.record("q1", step)
+    assert await placed(session, [user("q1"), *step]) == (1, "")
+
+
+async def test_context_takes_the_system_prompt_and_leaves_ignored_turns_out(session):
+    _, second, _ = await stored(session, "q1 a1 q2 a2 q3 a3")
+    ok(await session.post("/ignore", turn_ids=[second["id"]]))
+    history = [{"role": "system", "content": "rules"}, *talk("q1 a1 q2 a2 q3 a3 q4")]
+    expected = ["rules", "q1", "a1", "q3", "a3", "q4"]
+    assert texts((await session.context(input=history, history="full"))["messages"]) == expected
+    turn = await session.open(history, history="full", context={})
+    assert (texts(turn["input"]), texts(turn["context"]["messages"])) == (["q4"], expected)
+
+
+async def test_erased_and_popped_messages_stay_out(session):
+    _, second, _ = await stored(session, "q1 ok secret ok q3 a3")
+    ok(await session.request("DELETE", f"/turns/{second['id']}"))
+    ok(await session.post("/pop"))
+    assert await placed(session, "q1 ok secret ok q3 a3 q4") == (3, "q4")
+    assert await placed(session, "q1 ok secret ok q3 a3 q4 out q5") == (4, "q5")
+
+
+@pytest.mark.parametrize("keep_last", [0, 1])
+async def test_words_that_were_forgotten_may_be_said_again(session, keep_last):
+    await stored(session, "yes ok secret noted q3 a3")
+    ok(await session.post("/forget", keep_last=keep_last))
+    history = "yes ok secret noted q3 a3"
+    for question, answer in (("yes", "ok"), ("q5", "ok"), ("yes", "a6"), ("q7", "a7")):
+        assert (await placed(session, f"{history} {question}", answer))[1] == question
+        history += f" {question} {answer}"
+    assert texts(await session.messages()) == history.split()[6 - 2 * keep_last :]
+
+
+async def test_a_question_that_was_forgotten_unanswered_stays_out(session):
+    await stored(session, "q1 a1")
+    await session.open("secret")
+    ok(await session.post("/forget"))
+    assert await placed(session, [*talk("q1 a1 secret"), user("q3")]) == (0, "q3")
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_the_active_branch_is_always_the_clients_history(session, seed):
+    rng = random.Random(seed)
+    histories = [[]]
+    for number in range(30):
+        history = rng.choice(histories[-1:] * 6 + histories)
+        if rng.random() < 0.2:
+            history = history[: 2 * rng.randrange(len(history) // 2 + 1)]
+        sent = [*history, user(rng.choice(["yes", "no"]) if history else f"start {number}")]
+        reply = assistant(rng.choice(["ok", "ok", f"a{number}"]))
+        turn = await session.record(sent, reply, history="full")
+        histories.append([*sent, reply])
+        assert turn["input"] == sent[-1:]
+        assert await session.messages() == histories[-1], json.dumps(sent)
+
+
+async def test_ten_thousand_identical_messages_line_up(session):
+    history = talk("go ok " * 4998)
+    await session.record(history[:-1], history[-1])
+    assert await placed(session, [*history, user("go")]) == (1, "go")
