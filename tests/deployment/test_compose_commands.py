@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from tests.deployment.neighbours import accepts, nginx, pgbouncer
 from tests.local.commands import run
 from tests.support.servers import START_SECONDS, clean_env, free_port, require_program, run_sql
 from tests.support.sessions import SessionClient, eventually, http_client, ok
+from tests.support.upstream import Reply, ScriptedUpstream
 
 
 class Deployment:
@@ -29,9 +31,11 @@ class Deployment:
         redis.start()
         database = run_sql(servers.create_database(), "SELECT current_database()")
         password = self.services["postgres"]["environment"]["POSTGRES_PASSWORD"]
+        self.upstream = cleanup.enter_context(ScriptedUpstream())
         self.env = self.services["api"]["environment"] | {
             "ANTIECHO_DATABASE_URL": cleanup.enter_context(pgbouncer(servers.postgres, database, password)),
             "ANTIECHO_REDIS_URL": redis.url,
+            "ANTIECHO_UPSTREAM_URL": self.upstream.url,
             "ANTIECHO_SWEEP_SECONDS": "1",
             "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
         }
@@ -39,7 +43,7 @@ class Deployment:
     def start(self, service, *extra):
         command = [*self._on_this_machine(service, self.services[service]["command"]), *extra]
         child = Child(service, command, clean_env(**self.env), self.folder / f"{service}.log", self.folder)
-        self._cleanup.callback(child.stop)
+        self._cleanup.callback(child.kill)
         child.start()
         return child
 
@@ -74,49 +78,62 @@ def deployment(servers, tmp_path_factory):
 
         assert not any(map(deployment.is_healthy, ("api", "worker", "beat")))
         deployment.api = deployment.start("api", "--processes", "2")
-        for child in (deployment.api, deployment.start("worker"), deployment.start("beat")):
+        deployment.roles = [deployment.api, deployment.start("worker"), deployment.start("beat")]
+        for child in deployment.roles:
             healthy = wait_until(lambda name=child.name: deployment.is_healthy(name), START_SECONDS, 0.5)
             assert healthy, child.log()
+        deployment.url = cleanup.enter_context(
+            nginx(deployment.folder, f"http://127.0.0.1:{deployment.port}")
+        )
         yield deployment
 
 
 async def test_the_main_job_runs_through_the_proxy(deployment):
-    with nginx(deployment.folder, f"http://127.0.0.1:{deployment.port}") as url:
-        async with http_client(url, headers=deployment.headers) as http:
-            session = SessionClient(http, "a b%2F?é")
+    async with http_client(deployment.url, headers=deployment.headers) as http:
+        session = SessionClient(http, "a b%2F?é")
 
-            async def record(number):
-                turn = {
-                    "input": f"Where is parcel {number}?",
-                    "output": f"Parcel {number} is in depot {number}.",
-                }
-                return ok(await session.post("/turns", f"key-{number}", **turn), 201)["turn_number"]
+        async def record(number):
+            turn = {"input": f"Where is parcel {number}?", "output": f"Parcel {number} is in depot {number}."}
+            return ok(await session.post("/turns", f"key-{number}", **turn), 201)["turn_number"]
 
-            async def caught_up():
-                state = ok(await session.get())
-                return state if state["pending_jobs"] == 0 else None
+        async def caught_up():
+            state = ok(await session.get())
+            return state if state["pending_jobs"] == 0 else None
 
-            numbers = await asyncio.gather(*(record(number % 20) for number in range(40)))
-            assert sorted(numbers) == sorted(2 * list(range(1, 21)))
-            state = await eventually(caught_up)
-            assert state["session_id"] == session.id and state["summary"]
-            assert ok(await session.post("/context", max_tokens=300, input="Parcel 3?"))["tokens"] <= 300
-            ok(await session.post("/turns", "large", input="word " * 400_000, output="Noted."), 201)
+        numbers = await asyncio.gather(*(record(number % 20) for number in range(40)))
+        assert sorted(numbers) == sorted(2 * list(range(1, 21)))
+        state = await eventually(caught_up)
+        assert state["session_id"] == session.id and state["summary"]
+        assert ok(await session.post("/context", max_tokens=200, input="Parcel 3?"))["tokens"] <= 200
+        ok(await session.post("/turns", "large", input=" " * 2_000_000, output="Noted."), 201)
 
 
-async def test_sigterm_lets_a_request_finish_and_leaves_nothing(deployment):
-    processes = psutil.Process(deployment.api.pid).children()
-    async with http_client(f"http://127.0.0.1:{deployment.port}", headers=deployment.headers) as http:
+async def test_sigterm_lets_a_stream_and_a_waiting_request_finish(deployment):
+    processes = [child for role in deployment.roles for child in psutil.Process(role.pid).children()]
+    gate = threading.Event()
+    model = deployment.upstream.model(Reply("One two three four five six.", gate=gate, gate_after=3))
+    chat = {"model": model.name, "stream": True, "messages": [{"role": "user", "content": "Count."}]}
+    async with http_client(deployment.url, headers=deployment.headers) as http:
         session = SessionClient(http)
-        ok(await session.post("/turns", "holder", input="First", lease_seconds=3), 201)
-        waiter = asyncio.create_task(session.post("/turns", "waiter", input="Second", output="Done"))
 
         async def is_waiting():
-            return waiter.done() or ok(await session.get())["waiting"]
+            return ok(await session.get())["waiting"]
 
-        await eventually(is_waiting)
-        deployment.api.ask_to_stop()
-        assert ok(await waiter, 201)["status"] == "COMPLETED"
-    assert deployment.api.wait(START_SECONDS) and deployment.api.exit_code == 0
+        async with http.stream("POST", f"{session.path}/v1/chat/completions", json=chat) as stream:
+            lines = stream.aiter_lines()
+            while "two" not in await anext(lines):
+                pass
+            waiter = asyncio.create_task(session.post("/turns", "waiter", input="Next", output="Done"))
+            await eventually(is_waiting)
+            for role in deployment.roles:
+                role.ask_to_stop()
+            await asyncio.sleep(1.5)  # uvicorn takes up to half a second to pass the signal on
+            gate.set()
+            rest = "".join([line async for line in lines])
+        assert "six." in rest and rest.endswith("[DONE]")
+        assert ok(await waiter, 201)["turn_number"] == 2
+
+    for role in deployment.roles:
+        assert role.wait(START_SECONDS) and role.exit_code == 0, role.log()
     assert wait_until(lambda: not any(map(is_alive, processes)), 30) and not accepts(deployment.port)
     assert all(json.loads(line) for line in deployment.api.log().splitlines())

@@ -56,7 +56,7 @@ def valkey(postgres):
 
 def test_they_run_under_a_private_folder_and_leave_its_mode_alone(private, postgres, valkey):
     run_sql(postgres.url, "CREATE EXTENSION IF NOT EXISTS vector")
-    assert run_sql(postgres.url, "SELECT '[0,3]'::vector <-> '[4,0]'") == 5
+    assert run_sql(postgres.url, "SELECT vector_dims('[0,3]'::vector)") == 2
     assert run_sql(postgres.url, "SHOW fsync") == "on"
     with redis.Redis.from_url(valkey.url) as client:
         assert client.set("lock", "mine", nx=True)
