@@ -7,8 +7,8 @@ _JUDGED_CHARS = 1000  # at each end of the message
 _AGAIN = "|".join(
     (
         r"\brepeat\b(?! (?:customer|order|purchase|prescription|business|offen))|\bmind repeating|\breiterate",
-        r"\b(?:say|tell|show|send|give|read|list|print|write|paste|post|share|display|state|spell|hear|see|have"
-        r"|explain|go over|go through|run|walk)\b.{0,60}\b(?:again|once more|one more time|a second time)",
+        r"\b(?:say|tell|show|send|give|read|list|print|write|paste|post|share|display|state|spell|hear|(?:can|could|may) i (?:see|have|get)"
+        r"|review|explain|go over|go through|run \w+ by|walk me)\b.{0,60}\b(?:again|once more|one more time|a second time)",
         r"\b(?:what|which|where|when|who|how)\b.{0,60}\bagain\b|\bcome again|\bre-?(?:send|state|print|post)\b",
         r"^\W*(?:sorry\W+|please\W+)?(?:again|once more|once again|one more time|pardon(?: me)?|huh)\W*(?:please\W*)?$",
         r"^\W*(?:sorry|(?:sorry\W+)?what|excuse me)\W*\?\W*$|\bbeg your pardon|\bremind me (?!to|at|in|on|tom)",
@@ -59,6 +59,9 @@ _MANY_TIMES = r"\b(?:\d+|three|four|five|six|seven|eight|nine|ten|twenty|fifty|h
 
 _AGAIN_PATTERN, _COMPLAINT_PATTERN = re.compile(_AGAIN), re.compile(_COMPLAINT)
 _OTHER_WORDS_PATTERN, _MANY_TIMES_PATTERN = re.compile(_OTHER_WORDS), re.compile(_MANY_TIMES)
+_ALREADY_SAID = re.compile(
+    r"\b(?:already|just) (?:said|told|gave|given|tried|did|done|sent|asked|provided)|\brepeating"
+)
 _SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
 
 
@@ -72,6 +75,10 @@ def asks_for_other_words(message: str) -> bool:
     """A summary, a rewording or a confirmation says the same again, as it should."""
     text = _judged(message)
     return bool(_OTHER_WORDS_PATTERN.search(text)) and not _COMPLAINT_PATTERN.search(text)
+
+
+def complains_of_repeats(message: str) -> bool:
+    return bool(_ALREADY_SAID.search(_judged(message)))
 
 
 def asks_for_refrain(message: str) -> bool:

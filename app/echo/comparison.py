@@ -1,17 +1,15 @@
 """Two replies side by side: what each says that the other does not."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 from rapidfuzz import process
-from rapidfuzz.distance import LCSseq, OSA
+from rapidfuzz.distance import OSA, LCSseq
 
+from app.echo.lazy import lazy
 from app.echo.reply import Reply
 from app.echo.statement import Sentence
 from app.echo.words import FRAMING, Sort, Word, senses_of
-
-_ARTICLES = frozenset(("a", "an", "the"))
 
 
 class Side:
@@ -28,11 +26,11 @@ class Side:
         self.senses = senses_of(self.words)
         self.figures = {word.stem for word in self.content if word.sort is Sort.FIGURE}
 
-    @cached_property
+    @lazy
     def clauses(self) -> list[list[Word]]:
         return [clause for sentence in self.sentences for clause in sentence.clauses]
 
-    @cached_property
+    @lazy
     def text(self) -> str:
         return " ".join(sentence.text for sentence in self.sentences)
 
@@ -48,11 +46,11 @@ class Side:
             return False
         return process.extractOne(word.text, self._spellings, scorer=OSA.distance, score_cutoff=1) is not None
 
-    @cached_property
+    @lazy
     def _spellings(self) -> list[str]:
         return list({word.text for word in self.words})
 
-    @cached_property
+    @lazy
     def _joined(self) -> set[str]:
         return {first.text + second.text for first, second in zip(self.words, self.words[1:], strict=False)}
 
@@ -70,20 +68,20 @@ class Comparison:
         self.old, self.new = Side(earlier, later), Side(later, earlier)
         self.english = earlier.english and later.english
 
-    @cached_property
+    @lazy
     def gained(self) -> list[Word]:
         return [word for word in self.new.content if not self.old.has(word)]
 
-    @cached_property
+    @lazy
     def news(self) -> set[str]:
         """The stems of the gained words that do more than introduce a fact."""
         return {word.stem for word in self.gained} - FRAMING
 
-    @cached_property
+    @lazy
     def lost(self) -> list[Word]:
         return [word for word in self.old.content if not self.new.has(word)]
 
-    @cached_property
+    @lazy
     def edits(self) -> list[Edit]:
         old, new = self.old.words, self.new.words
         blocks = LCSseq.editops([word.stem for word in old], [word.stem for word in new]).as_matching_blocks()
@@ -94,7 +92,7 @@ class Comparison:
             old_at, new_at = block.a + block.size, block.b + block.size
         return edits
 
-    @cached_property
+    @lazy
     def aligned_share(self) -> float:
         """How much of the two is the same words in the same order."""
         edited = sum(len(edit.old) + len(edit.new) for edit in self.edits)
@@ -104,7 +102,3 @@ class Comparison:
 def meaningful(words: Iterable[Word]) -> list[Word]:
     """The distinct words that carry meaning."""
     return list({word.stem: word for word in words if word.sort in (Sort.CONTENT, Sort.FIGURE)}.values())
-
-
-def without_articles(words: Iterable[Word]) -> list[Word]:
-    return [word for word in words if word.text not in _ARTICLES]

@@ -1,5 +1,6 @@
 """Differences that settle it: with any of these, a reply is no repeat, however alike the two look."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -10,6 +11,10 @@ from app.echo.stance import negation_differs, progress_differs
 from app.echo.words import CONTRASTS, FRAMING, Sort, Word
 
 _CALENDAR_SCALES = (0, 1)
+_ASKS_FOR = re.compile(
+    r"(?:^|(?<=[.!?,] )|(?<=And ))(?:who|when|where|why|how (?:long|much|many|often))\b(?=[^.!,]{0,100}\?)",
+    re.I,
+)
 _BRIEF_WORDS = 10
 _TEMPLATE_SHARE = 0.6
 # Small words that change the meaning when one replaces another.
@@ -25,7 +30,7 @@ _SMALL_CONTRASTS = [
         "all/every/each/both some one",
         "he/him/his she/her i/me/my/we/us/our you/your they/them/their",
         "must/should may/might/can",
-        "was/were/did will",
+        "was/were/did is/are/will",
         "who when where why",
         "good/great/fine sorry",
     )
@@ -99,7 +104,9 @@ def _other_code(pair: Comparison) -> bool:
 
 
 def _signs(side: Side) -> list[str]:
-    return [sign for sentence in side.own for sign in sentence.text if sign in "-+*/%<>=!&|()"]
+    return [
+        sign for sentence in side.sentences for sign in sentence.text.rstrip("!") if sign in "-+*/%<>=!&|()"
+    ]
 
 
 def _refilled_template(pair: Comparison) -> bool:
@@ -158,6 +165,15 @@ def _other_extent(pair: Comparison) -> bool:
     return dropped - len(pair.gained) >= 4 and dropped > 0.5 * len(pair.old.reply.content)
 
 
+def _other_question(pair: Comparison) -> bool:
+    """Both ask, and one wants to know when where the other wants to know where."""
+    old, new = ({found.lower() for found in _ASKS_FOR.findall(side.text)} for side in (pair.old, pair.new))
+    if not (old or new) or not old.isdisjoint(new) or "?" not in pair.old.text or "?" not in pair.new.text:
+        return False
+    # "What time" may stand for "when", and then has a word of its own to show for it.
+    return bool(old and new) or not (pair.lost if new else pair.gained)
+
+
 def _reordered_list(pair: Comparison) -> bool:
     old, new = ([sentence.key for sentence in side.shared] for side in (pair.old, pair.new))
     return old != new and pair.new.reply.plain.count("\n") >= 2 and len(new) >= 2
@@ -170,6 +186,7 @@ _CHECKS: dict[str, Callable[[Comparison], bool]] = {
     "negation": negation_differs,
     "sentence": _new_sentence,
     "extent": _other_extent,
+    "question": _other_question,
     "template": _refilled_template,
     "progress": progress_differs,
     "roles": roles_swapped,

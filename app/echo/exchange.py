@@ -1,8 +1,8 @@
 """One turn as the detectors see it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from app.echo.lazy import lazy
 from app.echo.reply import Reply
 from app.echo.steps import Event, events_in
 from app.messages.calls import calls_of
@@ -26,12 +26,12 @@ class Exchange:
         """The hash of the normalised reply, or None if the output has no text."""
         return self.reply.hash if self.reply else None
 
-    @cached_property
+    @lazy
     def reply(self) -> Reply | None:
         text = reply_of(self.output)
         return Reply(text) if text and not text.isspace() else None
 
-    @cached_property
+    @lazy
     def request(self) -> Reply | None:
         """What the user said in this turn."""
         text = "\n".join(text_of(message) for message in self.input if role_of(message) == "user")
@@ -39,11 +39,11 @@ class Exchange:
             text = f"{text[:_REQUEST_CHARS]}\n{text[-_REQUEST_CHARS:]}"
         return Reply(text) if text else None
 
-    @cached_property
+    @lazy
     def events(self) -> list[Event]:
         return events_in([*self.input, *self.output])
 
-    @cached_property
+    @lazy
     def ends_in_call(self) -> bool:
         """Whether its text only announces a tool call, with no word to the user after it."""
         for message in reversed(self.output):

@@ -1,22 +1,15 @@
 """When saying the same again is in order."""
 
-import re
 from collections.abc import Sequence
-from functools import cached_property
 
 from app.echo.asking import asks_for_other_words, asks_for_refrain, asks_to_repeat
 from app.echo.comparison import Comparison
 from app.echo.exchange import Exchange
+from app.echo.follow_up import answers_anew
+from app.echo.lazy import lazy
 from app.echo.loops import Step
 from app.echo.reply import Reply
-from app.echo.words import COURTESY, FRAMING, senses_of
 from app.policy import Policy
-
-_NEW_REQUEST_WORDS = 4
-_SURE_DESPITE_NEW_REQUEST = 0.9
-_REFUSAL = re.compile(
-    r"\b(?:can ?not|can't|unable|non-\w+|not (?:be )?(?:able|possible|allowed|permitted|eligible))\b", re.I
-)
 
 
 class Excuses:
@@ -40,12 +33,16 @@ class Excuses:
             return "asked_to_repeat"
         if self._has_news(self._steps_behind(self._turns[-1]), self._steps_behind(matched)):
             return "tool_step"
-        return "new_request" if self._answers_new_request(matched, pair, score) else None
+        return (
+            "new_request"
+            if self._request and answers_anew(self._request, matched.request, pair, score)
+            else None
+        )
 
     def for_circles(self) -> bool:
         return self._request is not None and asks_for_refrain(self._request.text)
 
-    @cached_property
+    @lazy
     def _request(self) -> Reply | None:
         """The user's latest message, unless a reply has already answered it."""
         for turn in reversed(self._turns):
@@ -79,25 +76,3 @@ class Excuses:
     @staticmethod
     def _has_news(now: list[Step], then: list[Step]) -> bool:
         return any(not any(step.repeats(old) for old in then[-20:]) for step in now[-20:])
-
-    def _answers_new_request(self, matched: Exchange, pair: Comparison, score: float) -> bool:
-        """Whether the user has since raised something that the old facts may rightly answer."""
-        if self._request is None:
-            return False
-        asked_before = matched.request.senses if matched.request else frozenset()
-        raised = [
-            word
-            for word in self._request.content
-            if word.stem not in COURTESY and word.stem not in FRAMING and asked_before.isdisjoint(word.senses)
-        ]
-        subjects = senses_of(raised)
-        takes_up = any(
-            word.stem in pair.news and not subjects.isdisjoint(word.senses) for word in pair.gained
-        )
-        if takes_up and len(pair.gained) > len(pair.lost):
-            return True
-        picks_out = raised and "?" in self._request.tokens and 2 * len(pair.lost) > len(pair.old.content) > 3
-        if picks_out or len(raised) < _NEW_REQUEST_WORDS:
-            return bool(picks_out)
-        # Telling a model that holds to a refusal to say something new would invite it to give in.
-        return score < _SURE_DESPITE_NEW_REQUEST or bool(_REFUSAL.search(pair.new.reply.plain))

@@ -7,12 +7,13 @@ import json
 import math
 from collections.abc import Mapping
 from importlib.resources import files
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from app.echo.comparison import Comparison
-from app.echo.words import Sort, Word
+from app.echo.words import FRAMING, Sort, Word
 from app.messages.text import clean
 
 Vectors = Mapping[str, NDArray[np.float32]]
@@ -20,6 +21,7 @@ Features = dict[str, float]
 
 _PIECE_CHARS = 800  # the embedding model reads about a thousand
 _MAX_PIECES = 3
+_BEFORE_VERBS = frozenset(("is", "are", "was", "were", "has", "have", "been", "be", "will", "must", "now"))
 _WEIGHTS: dict[str, Features] = json.loads(files("app.echo").joinpath("weights.json").read_text())
 
 
@@ -37,7 +39,8 @@ def word_features(pair: Comparison) -> Features:
         "lost_facts": math.log1p(sum(map(_is_fact, lost))),
         "kept_facts": math.log1p(min(sum(map(_is_fact, kept)), 3)),
         "kept": math.log1p(min(len(kept), 5)),
-        "anything_new": float(bool(pair.news)),
+        "new_verbs": float(_has_new_verb(pair)),
+        "exchanged": float(bool(pair.news) and any(word.stem not in FRAMING for word in lost)),
         "aligned_gain": pair.aligned_share * bool(pair.news),
         "question_differs": float(("?" in pair.old.text) != ("?" in pair.new.text)),
     }
@@ -65,6 +68,14 @@ def cosine(pair: Comparison, vectors: Vectors) -> float:
 def probability(features: Features) -> float:
     weights = _WEIGHTS["with_meaning" if "cosine" in features else "words_only"]
     return 1 / (1 + math.exp(-sum(weight * features[name] for name, weight in weights.items())))
+
+
+def _has_new_verb(pair: Comparison) -> bool:
+    """Something else happens: the same parties, and a new word where the sentence has its verb."""
+    return any(
+        word.stem in pair.news and (word.text.endswith(("ed", "ing")) or before.text in _BEFORE_VERBS)
+        for before, word in pairwise(pair.new.words)
+    )
 
 
 def _is_fact(word: Word) -> bool:

@@ -12,6 +12,7 @@ MAX_CYCLE_STEPS = 5
 ROUNDS_ALLOWED = 2
 _MAX_CYCLE_CALLS = 50  # a step may make several calls at once
 _MAX_JUDGED_CALLS = 100
+_MAX_COUNTED_ROUNDS = 20
 _RECENT_CALLS = 30
 
 
@@ -86,10 +87,8 @@ def _cycle_before(steps: list[Step], at: int, allowances: Mapping[str, int]) -> 
             continue
         cycle = steps[at - length : at]
         allowed = _allowance(cycle, allowances)
-        start = at - 1
-        while start >= max(length, at - length * (allowed - 1)) and steps[start].repeats(
-            steps[start - length]
-        ):
+        start, first = at - 1, max(length, at - length * max(allowed, _MAX_COUNTED_ROUNDS))
+        while start >= first and steps[start].repeats(steps[start - length]):
             start -= 1
         rounds = 1 + (at - 1 - start) // length
         if rounds >= ROUNDS_ALLOWED:

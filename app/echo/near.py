@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from app.echo import likeness
 from app.echo.comparison import Comparison, meaningful
 from app.echo.differences import difference
 from app.echo.exchange import Exchange
+from app.echo.lazy import lazy
 from app.echo.reply import Reply
+from app.echo.words import Word
 
 MIN_PROBABILITY = 0.5
 MIN_PROBABILITY_BY_WORDS = 0.6
 _HOPELESS, _CERTAIN = 0.05, 0.98  # by words alone; the embedding model is asked only in between
 _MAX_SCORE = 0.99  # 1 is for exact repeats
-_MIN_SHARED = 0.33
+_FREE_WORDS = 2
+_MAX_NEW_WORDS = 6
+_REBUILT_BELOW = 0.7
+_ROOT_LETTERS = 5
 _MAX_COMPARED = 3
 _MAX_OWN_CHARS = 12_000
 
@@ -26,7 +30,7 @@ class Suspect:
     turn: Exchange
     pair: Comparison
 
-    @cached_property
+    @lazy
     def by_words(self) -> float:
         if needs_model(self.pair):
             return likeness.probability(likeness.word_features(self.pair))
@@ -81,11 +85,16 @@ class NearCheck:
 
 
 def may_repeat(earlier: Reply, later: Reply) -> float:
-    """The share of the later reply's words that the earlier has, or 0 if it is surely something else."""
+    """How much the two have of each other's words, from 0 to 2, or 0 if they are surely about other things."""
     if not earlier.is_whole or not later.ids <= earlier.ids:
         return 0.0
-    share = later.share_found_in(earlier)
-    return share if share >= _MIN_SHARED else 0.0
+    kept, size = later.found_in(earlier), len(later.gist)
+    if not kept or size - kept > min(_FREE_WORDS + kept // 2, _MAX_NEW_WORDS + size // 10):
+        return 0.0
+    covered = earlier.found_in(later)
+    if len(earlier.gist) - covered > 2 * (_FREE_WORDS + covered):
+        return 0.0
+    return kept / size + covered / len(earlier.gist)
 
 
 def needs_model(pair: Comparison) -> bool:
@@ -101,17 +110,29 @@ def is_comparable(pair: Comparison) -> bool:
 
 def _most_alike(earlier: Sequence[Exchange], reply: Reply) -> list[tuple[Exchange, Reply]]:
     replies = [(turn, turn.reply) for turn in reversed(earlier) if turn.reply]
-    alike = [
-        (share + old.share_found_in(reply), turn, old)
-        for turn, old in replies
-        if (share := may_repeat(old, reply))
-    ]
+    alike = [(share, turn, old) for turn, old in replies if (share := may_repeat(old, reply))]
     alike.sort(key=lambda found: -found[0])
     return [(turn, old) for _, turn, old in alike[:_MAX_COMPARED]]
 
 
 def _foreign_score(pair: Comparison) -> float:
-    """Without synonyms or a model for the language, only a reply made of the earlier one's words counts."""
-    if pair.english or pair.gained:
+    """With no synonyms or model for the language, a reply counts only if it is made of the earlier's words.
+
+    Endings may differ, and a word may come in, once the sentence is built another way. In a sentence that
+    is otherwise the same, they mark a tense or a new fact.
+    """
+    if pair.english or not (pair.old.content and pair.new.content):
         return 0.0
-    return 1 - len(pair.lost) / len(pair.old.content)
+    gained, lost = pair.gained, pair.lost
+    if pair.aligned_share < _REBUILT_BELOW:
+        gained, lost = _without_forms_of(gained, lost), _without_forms_of(lost, gained)
+    if gained and (lost or pair.aligned_share >= _REBUILT_BELOW or len(gained) > 0.2 * len(pair.new.content)):
+        return 0.0
+    return max(0.0, 1 - 2 * (len(lost) + len(gained)) / len(pair.old.content))
+
+
+def _without_forms_of(words: list[Word], others: list[Word]) -> list[Word]:
+    roots = {other.text[:_ROOT_LETTERS] for other in others if not other.capital}
+    return [
+        word for word in words if len(word.text) <= _ROOT_LETTERS or word.text[:_ROOT_LETTERS] not in roots
+    ]

@@ -21,6 +21,8 @@ _LOOKALIKES = {
     **dict.fromkeys("、،", ", "),
     **dict.fromkeys("\u200b\u200c\u200d\u200e\u200f\u2060\ufeff\ufe0f\u00ad¡¿", ""),
     "؟": "?",
+    "ı": "i",  # Turkish pairs its capitals differently
+    "İ": "I",
 }
 _LOOKALIKE = re.compile(f"[{''.join(_LOOKALIKES)}]")
 _RAISED_DIGITS = re.compile("[⁰¹²³⁴-⁹]+")

@@ -3,35 +3,65 @@
 from collections import Counter, defaultdict
 from itertools import combinations
 
-from app.echo.comparison import Comparison, without_articles
-from app.echo.words import Sort, Word
+from app.echo.comparison import Comparison
+from app.echo.words import Sort, Word, stem_of
 
 # "A and B" says what "B and A" says.
-_SYMMETRIC = frozenset(
-    "and or is are was at in on with of which that it has have for a the y e et ou und oder и или 和 与 或 と や".split()
+_CONJUNCTIONS = frozenset(
+    ["and", "or", "y", "e", "et", "ou", "und", "oder", "и", "или", "和", "与", "或", "と", "や"]
+)
+# Facts that are listed in another order often stand around one of these.
+_LINKS = _CONJUNCTIONS | frozenset(
+    [
+        "and",
+        "or",
+        "is",
+        "are",
+        "was",
+        "at",
+        "in",
+        "on",
+        "with",
+        "of",
+        "which",
+        "that",
+        "it",
+        "has",
+        "have",
+        "for",
+    ]
 )
 _DIRECTIONS = frozenset(("from", "to", "by", "into", "than", "before", "after"))
 _PRONOUNS = frozenset(("i", "you", "we", "he", "she", "they"))
+_ARTICLES = frozenset(map(stem_of, ("a", "an", "the")))
 _REACH = 3
 _MAX_PLACES = 6  # a word that stands in more places than this anchors nothing
 _MAX_CHANGED = 60
 
 
 def roles_swapped(pair: Comparison) -> bool:
-    old, new = without_articles(pair.old.words), without_articles(pair.new.words)
+    old, new = pair.old.words, pair.new.words
+    if pair.english:
+        old, new = _without_articles(old), _without_articles(new)
+    same_words = Counter(word.stem for word in old) == Counter(word.stem for word in new)
     return (
-        _swapped_around_pivot(old, new)
+        _swapped_around_pivot(old, new, same_words)
+        or (same_words and _figures_swapped(old, new))
         or _swapped_neighbours(old, new)
         or _counts_moved(old, new)
         or _agent_changed(old, new)
     )
 
 
+def _without_articles(words: list[Word]) -> list[Word]:
+    return [word for word in words if word.stem not in _ARTICLES]
+
+
 def _is_party(word: Word) -> bool:
     return word.sort in (Sort.CONTENT, Sort.FIGURE) or word.stem in _PRONOUNS or word.text in "我你您"
 
 
-def _swapped_around_pivot(old: list[Word], new: list[Word]) -> bool:
+def _swapped_around_pivot(old: list[Word], new: list[Word], same_words: bool) -> bool:
     """One has "X pivot Y" and the other "Y pivot X"."""
     places = defaultdict(list)
     for place, word in enumerate(new):
@@ -49,7 +79,7 @@ def _swapped_around_pivot(old: list[Word], new: list[Word]) -> bool:
                 size += 1
             if (
                 size <= 12
-                and _is_pivot(old[start : start + size])
+                and _is_pivot(old[start : start + size], same_words)
                 and _follows(old[start - 1], new[twin + size : twin + size + _REACH])
                 and _follows(new[twin - 1], old[start + size : start + size + _REACH])
             ):
@@ -57,8 +87,17 @@ def _swapped_around_pivot(old: list[Word], new: list[Word]) -> bool:
     return False
 
 
-def _is_pivot(words: list[Word]) -> bool:
-    return not all(word.text in _SYMMETRIC or word.sort is Sort.FIGURE or word.capital for word in words)
+def _figures_swapped(old: list[Word], new: list[Word]) -> bool:
+    return all(
+        one.stem == other.stem or one.sort is other.sort is Sort.FIGURE
+        for one, other in zip(old, new, strict=True)
+    ) and [word.stem for word in old] != [word.stem for word in new]
+
+
+def _is_pivot(words: list[Word], same_words: bool) -> bool:
+    if same_words and len(words) == 1:
+        return words[0].text not in _CONJUNCTIONS
+    return not all(word.text in _LINKS or word.sort is Sort.FIGURE or word.capital for word in words)
 
 
 def _follows(party: Word, words: list[Word]) -> bool:
@@ -85,7 +124,7 @@ def _swapped_neighbours(old: list[Word], new: list[Word]) -> bool:
         if (
             before[one] == after[other]
             and before[other] == after[one]
-            and not _SYMMETRIC.intersection(before[one][1:] + before[other][:1])
+            and not _LINKS.intersection(before[one][1:] + before[other][:1])
         ):
             return True
     return False

@@ -5,6 +5,19 @@ import re
 from app.echo.comparison import Comparison, Side, meaningful
 from app.echo.words import FRAMING, Sort, Word, senses_of, stem_of
 
+# A question, something still ahead, and something done.
+_FOREIGN_MARKS = (
+    re.compile(r"[?吗嗎]"),
+    re.compile(
+        r"\b(?:voy|vamos|vou|vais|allons|werden?|wird|puedo|posso|peux|kann|soll|буд[уе]\w*|могу|\w{2,}r[éáà]|\w+rai?)\b"
+        r"|[将將会會]|正在",
+        re.I,
+    ),
+    re.compile(
+        r"\b(?:he|ha|han|hemos|sido|foi|été|ai|avons|wurden?|habe|haben|ho|stat[oa]|был\w?)\b|[已了]|ました",
+        re.I,
+    ),
+)
 _MAX_CLAUSES = 20
 _CONDITIONS = frozenset(("if", "before", "unless", "once", "when", "after", "until", "whether"))
 _AHEAD = frozenset(
@@ -13,17 +26,84 @@ _AHEAD = frozenset(
 _BEHIND = frozenset(
     ("have", "has", "had", "been", "was", "were", "is", "are", "i", "we", "successfully", "now")
 )
-_PAST_FORMS = frozenset("sent paid bought sold made done taken given written built took wrote ran".split())
+_PAST_FORMS = frozenset(
+    [
+        "sent",
+        "paid",
+        "bought",
+        "sold",
+        "made",
+        "done",
+        "taken",
+        "given",
+        "written",
+        "built",
+        "took",
+        "wrote",
+        "ran",
+    ]
+)
 _ACTIONS = frozenset(
     map(
         stem_of,
-        "book reserve cancel change update modify send ship transfer delete remove add create pay charge refund "
-        "schedule reschedule move confirm process complete submit order place purchase buy bought upgrade issue apply "
-        "save deploy merge install fix reset set made done close start restart enable disable approve switch".split(),
+        [
+            "book",
+            "reserve",
+            "cancel",
+            "change",
+            "update",
+            "modify",
+            "send",
+            "ship",
+            "transfer",
+            "delete",
+            "remove",
+            "add",
+            "create",
+            "pay",
+            "charge",
+            "refund",
+            "schedule",
+            "reschedule",
+            "move",
+            "confirm",
+            "process",
+            "complete",
+            "submit",
+            "order",
+            "place",
+            "purchase",
+            "buy",
+            "bought",
+            "upgrade",
+            "issue",
+            "apply",
+            "save",
+            "deploy",
+            "merge",
+            "install",
+            "fix",
+            "reset",
+            "set",
+            "made",
+            "done",
+            "close",
+            "start",
+            "restart",
+            "enable",
+            "disable",
+            "approve",
+            "switch",
+        ],
     )
 )
 _PROPOSAL = re.compile(
     r"\?|\b(?:confirm|(?:i|we)(?:'ll| will| can| could|'m going| am going|'m about)|let me)\b", re.I
+)
+_OFFERS_TO_ACT = re.compile(r"\b(?:(?:shall|should) (?:I|we)|(?:want|like) (?:me|us) to)\b", re.I)
+_SETTLED = re.compile(
+    r"\b(?:all set|^you have an? (?:table|seat|room|booking|reservation|appointment)|(?:is|are|'s|'re) (?:now|set|done|yours|complete)|successful(?:ly)?)\b",
+    re.I,
 )
 
 
@@ -69,9 +149,19 @@ def _share(words: list[Word], others: list[Word]) -> float:
 def progress_differs(pair: Comparison) -> bool:
     """Whether one proposes, promises or is busy with what the other reports as done."""
     if not pair.english:
-        return ("?" in pair.old.text) != ("?" in pair.new.text)
+        return any(
+            bool(mark.search(pair.old.text)) != bool(mark.search(pair.new.text)) for mark in _FOREIGN_MARKS
+        )
+    if _settles(pair.old.text, pair.new.text) or _settles(pair.new.text, pair.old.text):
+        return True
     old, new = _progress(pair.old), _progress(pair.new)
     return _completes(pair.old, old, new) or _completes(pair.new, new, old)
+
+
+def _settles(offer: str, answer: str) -> bool:
+    if not _PROPOSAL.search(offer) or _PROPOSAL.search(answer):
+        return False
+    return bool(_OFFERS_TO_ACT.search(offer) or (_SETTLED.search(answer) and not _SETTLED.search(offer)))
 
 
 def _completes(side: Side, before: dict[str, list[Word]], after: dict[str, list[Word]]) -> bool:

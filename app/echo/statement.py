@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from string import ascii_lowercase
 
 import regex
 
+from app.echo.lazy import lazy
 from app.echo.normalize import UNSPACED_SCRIPTS
 from app.echo.words import (
     COURTESY,
@@ -33,6 +33,11 @@ _ANY_TOKEN = regex.compile(
 _DENIED = re.compile(
     r"un(?!der|i[tfv]|lock|plug|install|subscr|block|load|pack|do)[a-z]{2,20}(?:ed|able|aid)"
 )
+_POLITE = re.compile(
+    r"\?|\b(?:else|further|questions|help|assist|have an? |enjoy|thank|sorry|apolog|welcome|(?:good)?bye|feel|know"
+    r"|hope|understand|pleasure|care|safe trav|hesitate|glad|great|moment)",
+    re.I,
+)
 _ORDINAL_ENDINGS = frozenset(("st", "nd", "rd", "th"))
 _CONTRACTED = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would", "s": "is"}
 _LONGEST_PHRASE = max(map(len, PHRASES))
@@ -40,7 +45,9 @@ _PHRASE_STARTS = frozenset(phrase[0] for phrase in PHRASES)
 _CLAUSE_BREAKS = frozenset(",;:()") | {"but", "and", "however", "because", "so", "although", "while", "since"}
 _PUNCTUATION = frozenset(",;:()-?#")
 _FOREIGN_WORDS = (
-    (FOREIGN_FILLER | FOREIGN_NEGATIONS) - FILLER - {*"no non la los las el fi".split(), *ascii_lowercase}
+    (FOREIGN_FILLER | FOREIGN_NEGATIONS)
+    - FILLER
+    - {*["no", "non", "ve", "la", "los", "las", "el", "fi"], *ascii_lowercase}
 )
 
 
@@ -49,32 +56,37 @@ class Sentence:
         self.text = text
         self.english = english
 
-    @cached_property
+    @lazy
     def key(self) -> str:
         """Equal for sentences that differ only in case, spacing or how they end."""
         return " ".join(token for token in self._tokens if token != ",").casefold()
 
-    @cached_property
+    @lazy
     def clauses(self) -> list[list[Word]]:
         clauses: list[list[Word]] = [[]]
         tokens = _as_read(self._tokens) if self.english else _without_elision(self._tokens)
         for place, token in enumerate(tokens):
             word = word_of(token, self.english)
+            if token == "A" and place:  # as in "plan A"
+                word = word._replace(sort=Sort.CONTENT, stem="A", senses=frozenset("A"))
             if word.text in _CLAUSE_BREAKS:
                 clauses.append([])
             if word.text not in _PUNCTUATION:
                 clauses[-1].append(word._replace(capital=False) if place == 0 else word)
         return [clause for clause in clauses if clause]
 
-    @cached_property
+    @lazy
     def words(self) -> list[Word]:
         return [word for clause in self.clauses for word in clause]
 
-    @cached_property
+    @lazy
     def is_pleasantry(self) -> bool:
-        return all(word.sort is Sort.FILLER or word.stem in COURTESY for word in self.words)
+        if all(word.sort is Sort.FILLER for word in self.words):
+            return True
+        is_bland = all(word.sort is Sort.FILLER or word.stem in COURTESY for word in self.words)
+        return is_bland and bool(_POLITE.search(self.text))
 
-    @cached_property
+    @lazy
     def _tokens(self) -> list[str]:
         return (_ASCII_TOKEN if self.text.isascii() else _ANY_TOKEN).findall(self.text)
 

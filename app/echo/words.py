@@ -37,12 +37,47 @@ def _listed(name: str) -> frozenset[str]:
 
 _IRREGULAR = dict(
     pair.split(":")
-    for pair in (
-        "found:find sent:send paid:pay bought:buy sold:sell gave:give given:give took:take taken:take came:come "
-        "saw:see seen:see told:tell kept:keep held:hold built:build ran:run began:begin begun:begin known:know "
-        "chose:choose chosen:choose wrote:write written:write shown:show thrown:throw froze:freeze left:leave "
-        "frozen:freeze broke:break spent:spend met:meet spoke:speak me:i us:we him:he them:they"
-    ).split()
+    for pair in [
+        "found:find",
+        "sent:send",
+        "paid:pay",
+        "bought:buy",
+        "sold:sell",
+        "gave:give",
+        "given:give",
+        "took:take",
+        "taken:take",
+        "came:come",
+        "saw:see",
+        "seen:see",
+        "told:tell",
+        "kept:keep",
+        "held:hold",
+        "built:build",
+        "ran:run",
+        "began:begin",
+        "begun:begin",
+        "known:know",
+        "chose:choose",
+        "chosen:choose",
+        "wrote:write",
+        "written:write",
+        "shown:show",
+        "thrown:throw",
+        "froze:freeze",
+        "left:leave",
+        "frozen:freeze",
+        "broke:break",
+        "spent:spend",
+        "met:meet",
+        "spoke:speak",
+        "used:use",
+        "using:use",
+        "me:i",
+        "us:we",
+        "him:he",
+        "them:they",
+    ]
 )
 _ENDING = re.compile(r"(?<=..)(?:ies|ied)$|(?<=..[^su])s$|(?<=...)(?:ing|ed)$|(?<=....)ly$")
 _TAIL = re.compile(r"(?<=..)e$|(?<=([b-df-hj-np-tv-z]))\1$")
@@ -85,13 +120,16 @@ FOREIGN_FILLER = _listed("foreign_filler")
 FOREIGN_NEGATIONS = _listed("foreign_negations")
 COURTESY = frozenset(map(stem_of, _listed("courtesy")))
 FRAMING = frozenset(map(stem_of, _listed("framing")))
+BLAND = COURTESY | FRAMING
 PHRASES = _phrases()
 CONTRASTS = _contrasts()
 """For a stem, its (scale, value) pairs. Scales 0 and 1 are the months and the days."""
 _SYNONYMS = _synonyms()
 _FAMILIAR = {*_SYNONYMS, *CONTRASTS, *COURTESY, *FRAMING, *map(stem_of, _listed("ordinary") | FILLER)}
 _FAMILIAR |= {stem_of(word) for read in PHRASES.values() for word in read}
-_NEGATIONS = frozenset("no not never none nothing nobody neither nor without non nope".split())
+_NEGATIONS = frozenset(
+    ["no", "not", "never", "none", "nothing", "nobody", "neither", "nor", "without", "non", "nope"]
+)
 _SPELLED = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
 _NUMBERS = {
     **{
@@ -100,11 +138,15 @@ _NUMBERS = {
     },
     **{
         name: f"{tens}0"
-        for tens, name in enumerate("twenty thirty forty fifty sixty seventy eighty ninety".split(), 2)
+        for tens, name in enumerate(
+            ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"], 2
+        )
     },
     **{
         name: str(number)
-        for number, name in enumerate("third fourth fifth sixth seventh eighth ninth tenth".split(), 3)
+        for number, name in enumerate(
+            ["third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"], 3
+        )
     },
     **{name: name for name in ("hundred", "thousand", "million", "billion", "dozen", "twice")},
 }

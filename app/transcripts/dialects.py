@@ -49,6 +49,8 @@ def _with_openai_fields(saved: Message) -> Message:
         return saved
     role = _ROLES.get(said.strip().lower(), said)
     content_field = next((names[name] for name in _CONTENT_FIELDS if name in names), "content")
+    if "tool_calls" in saved:
+        content_field = names.get("content", "content")
     if (role_field, content_field, said) == ("role", "content", role):
         return saved
     if role_field != "role" and role not in _ROLES and "type" in saved:

@@ -61,7 +61,11 @@ class _Reader:
     def read(self, record: Record) -> Iterator[Entry | BadLine]:
         line, value = record
         items = _items_of(value)
-        if items is not None:
+        if isinstance(value, dict) and "head_id" in value and "turn_count" in value:
+            return  # the first line of Antiecho's own export
+        if items is not None and isinstance(value, dict) and "turn_number" in value:
+            yield from self._read_exported_turn(line, value, items)
+        elif items is not None:
             self._session = ""
             self._by_session.pop("", None)
             yield from self._read_list(line, items)
@@ -76,7 +80,7 @@ class _Reader:
             yield BadLine(line, _NO_TRANSCRIPT)
 
     def _read_list(self, line: int, items: list[Any]) -> Iterator[Entry | BadLine]:
-        if any(_items_of(item) is not None for item in items) and not is_message(items[0]):
+        if items and _items_of(items[0]) is not None:
             for item in items:
                 yield from self.read(Record(line, item))
         elif items and not any(is_message(_unwrapped(item)) for item in items):
@@ -86,6 +90,18 @@ class _Reader:
             for index, item in enumerate(items):
                 place = f"Message {index} of conversation {conversation.number}"
                 yield from _entries(conversation, line, _unwrapped(item), place)
+
+    def _read_exported_turn(
+        self, line: int, turn: dict[str, Any], items: list[Any]
+    ) -> Iterator[Entry | BadLine]:
+        """A turn continues its parent's conversation. A second child is a branch, and starts another."""
+        if turn.get("status", "COMPLETED") == "COMPLETED":
+            conversation = self._by_session.pop(f"after {turn.get('parent_id')}", None) or self._start(
+                interleaved=True
+            )
+            self._by_session[f"after {turn.get('id')}"] = conversation
+            for item in items:
+                yield from _entries(conversation, line, item, "A message of this turn")
 
     def _start(self, *, interleaved: bool) -> _Conversation:
         self._count += 1
@@ -112,7 +128,7 @@ def _items_of(value: Any) -> list[Any] | None:
     """The messages or conversations that this value holds, if it is a container."""
     if isinstance(value, list):
         return value
-    if not isinstance(value, dict) or "role" in value or "call_id" in value:
+    if not isinstance(value, dict) or "role" in value or "call_id" in value or "from" in value:
         return None
     fields = {name.lower(): field for name, field in value.items()}
     request, response = (_object_or(fields.get(name), fields) for name in ("request", "response"))

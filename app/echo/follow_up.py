@@ -1,0 +1,54 @@
+"""When the user has moved the conversation on, old facts in new words may be the right answer."""
+
+import re
+
+from app.echo.asking import complains_of_repeats
+from app.echo.comparison import Comparison
+from app.echo.reply import Reply, length_in_words
+from app.echo.words import BLAND, Sort, senses_of
+
+_ENGAGED_WORDS = 7  # "Okay, go on" moves nothing
+_SURE_DESPITE_FOLLOW_UP = 0.8
+_REFUSES = re.compile(
+    r"\b(?:can ?not|can't|unable|non-\w+|not (?:be )?(?:able|possible|allowed|permitted|eligible))\b", re.I
+)
+_AWAITS = re.compile(
+    r"\b(?:provide|(?:once|when|whenever) you(?: have|'re ready)|take your time|I(?:'ll| will)? need)\b", re.I
+)
+_PUTS_OFF = re.compile(
+    r"\b(?:(?:don't|do not|can't) (?:have|remember|recall|know|find)|I(?:'ll| will)|let me (?!know)|hold on|I have|can (?:we|you))",
+    re.I,
+)
+_SIGNS_OFF = re.compile(
+    r"\W*(?:you're (?:very |most )?welcome|thank you!|my pleasure|no problem at all)", re.I
+)
+
+
+def answers_anew(request: Reply, first_request: Reply | None, pair: Comparison, score: float) -> bool:
+    """`first_request` led to the earlier reply of the pair, and `request` to the later."""
+    if complains_of_repeats(request.text):
+        return False
+    asked_before = first_request.senses if first_request else frozenset()
+    subjects = [word for word in request.content if word.stem not in BLAND]
+    raised = [word for word in subjects if asked_before.isdisjoint(word.senses)]
+    if _addresses(senses_of(raised), "?" in request.tokens, pair):
+        return True
+    if length_in_words(request.tokens) < _ENGAGED_WORDS or (first_request and subjects and not raised):
+        return False
+    said = pair.new.reply.plain
+    # Asking again for something is an echo once the user has given it, and not before.
+    has_given = any(
+        word.sort is Sort.FIGURE and word.stem not in pair.old.reply.senses for word in request.content
+    )
+    if _SIGNS_OFF.match(said) or (_AWAITS.search(said) and _PUTS_OFF.search(request.plain) and not has_given):
+        return True
+    # Telling a model that holds to a refusal to say something new would invite it to give in.
+    return len(raised) >= 2 and (score < _SURE_DESPITE_FOLLOW_UP or bool(_REFUSES.search(said)))
+
+
+def _addresses(raised: frozenset[str], is_question: bool, pair: Comparison) -> bool:
+    """Whether the reply adds a subject that the user raised, or picks out the part that they asked about."""
+    if len(pair.gained) > len(pair.lost):
+        return any(word.stem in pair.news and not raised.isdisjoint(word.senses) for word in pair.gained)
+    is_excerpt = 2 * len(pair.lost) > len(pair.old.content) > 3
+    return is_question and is_excerpt and not raised.isdisjoint(pair.new.senses)
