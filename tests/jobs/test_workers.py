@@ -6,6 +6,11 @@ from app.jobs import queue
 from app.jobs.broker import _broker_url
 from app.jobs.queue import JobKind
 from tests.support.sessions import eventually
+from workers.handlers import handlers_for
+
+
+def test_every_kind_of_job_has_a_handler(services):
+    assert set(handlers_for(services)) == set(JobKind)
 
 
 async def test_the_sweep_finds_a_job_whose_nudge_was_lost(worker, session, sql):

@@ -1,0 +1,86 @@
+"""What the clients asked for and were told. Times come from one clock, in the one process that drives."""
+
+import re
+import secrets
+from dataclasses import dataclass, field
+from math import inf
+from time import monotonic
+from typing import NamedTuple
+
+MARKER = re.compile(r"zq[0-9a-f]{6}n\d+x")
+
+
+class Violation(NamedTuple):
+    kind: str
+    detail: str
+
+
+@dataclass
+class Write:
+    """One request with its retries. It took effect at some moment between `started` and `answered`."""
+
+    key: str
+    started: float = field(default_factory=monotonic)
+    answered: float = inf
+
+
+@dataclass
+class Wipe(Write):
+    """A forget, or the erasure of the whole session."""
+
+    method: str = "DELETE"
+    path: str = ""
+
+
+@dataclass
+class Turn(Write):
+    """Its key is also a marker, which both of its texts carry."""
+
+    request: dict = field(default_factory=dict)
+    input: str = ""
+    output: str = ""
+    id: str | None = None
+    number: int | None = None
+    is_acknowledged: bool = False
+    deletion: Write | None = None
+    reported_erased_at: float = inf
+
+
+@dataclass
+class SessionLedger:
+    id: str
+    turns: list[Turn] = field(default_factory=list)
+    wipes: list[Wipe] = field(default_factory=list)
+
+    def gone_since(self, turn):
+        """From when on the turn must never be seen again."""
+        removals = [wipe for wipe in self.wipes if wipe.started > turn.answered]
+        removals += [turn.deletion] if turn.deletion else []
+        return min([turn.reported_erased_at, *(removal.answered for removal in removals)])
+
+    def may_be_gone(self, turn):
+        return turn.deletion is not None or any(wipe.answered > turn.started for wipe in self.wipes)
+
+    def erased_markers(self, before=inf):
+        return {turn.key for turn in self.turns if self.gone_since(turn) < before}
+
+
+class Ledger:
+    def __init__(self):
+        self.sessions = []
+        self.violations = []
+        self.acknowledged = 0
+        self.retries = 0
+        self._run = secrets.token_hex(3)
+        self._markers = 0
+
+    def new_marker(self):
+        self._markers += 1
+        return f"zq{self._run}n{self._markers}x"
+
+    def new_session(self):
+        self.sessions.append(SessionLedger(f"chaos-{self._run}-{len(self.sessions)}"))
+        return self.sessions[-1]
+
+    def report(self, kind, detail):
+        self.violations.append(Violation(kind, detail))

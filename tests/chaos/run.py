@@ -1,0 +1,66 @@
+"""One run: conversations and faults side by side, and then the check."""
+
+import asyncio
+from contextlib import aclosing
+from random import Random
+
+from tests.chaos.checker import check
+from tests.chaos.client import RetryingClient
+from tests.chaos.ledger import MARKER, Ledger
+from tests.chaos.workload import Conversation
+
+
+async def run_chaos(cluster, seed, turns, faults, lanes=6, steps=60, on_fault=None):
+    """Goes on until `turns` are acknowledged and every fault has struck. Returns the checked ledger.
+
+    The seed fixes the faults and each conversation's steps. How they interleave is up to the machine.
+    """
+    ledger = Ledger()
+    client = RetryingClient([api.url for api in cluster.apis], cluster.api_key, ledger, Random(seed))
+    to_come = list(faults)
+
+    def has_enough(count):
+        return ledger.acknowledged >= count or len(ledger.violations) > 1000
+
+    async def converse():
+        while to_come or not has_enough(turns):
+            number = len(ledger.sessions)
+            random = Random(f"{seed}/{number}")
+            await Conversation(client, ledger, random, erases=number % 2 == 0).run(steps)
+
+    async def strike():
+        random = Random(seed)
+        for number, fault in enumerate(faults, 1):
+            # Work goes on between any two faults, however long the one before took.
+            due = max(turns * number // (len(faults) + 1), ledger.acknowledged + 10)
+            while not has_enough(due):  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+            if on_fault:
+                on_fault(fault, ledger)
+            await asyncio.to_thread(fault, cluster, random)
+            to_come.pop()
+
+    async with aclosing(client):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(strike())
+            for _ in range(lanes):
+                tasks.create_task(converse())
+        _check_alive(ledger, cluster)
+        await check(ledger, client, cluster.database_url)
+    _check_logs(ledger, cluster)
+    return ledger
+
+
+def _check_alive(ledger, cluster):
+    """Nothing restarts a process here, unless a fault killed it. Each must ride out the others' faults."""
+    for process in cluster.processes:
+        if not process.running:
+            ledger.report("process_died", f"{process.name}: {process.log()[-1000:]}")
+            process.start()
+
+
+def _check_logs(ledger, cluster):
+    for process in cluster.processes:
+        log = process.log()
+        if MARKER.search(log) or cluster.api_key in log:
+            ledger.report("text_in_log", f"the log of {process.name} holds a message's text or a key")
