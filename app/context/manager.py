@@ -5,6 +5,8 @@ from collections.abc import Collection
 from functools import partial
 from uuid import UUID
 
+from prometheus_client import Counter
+
 from app.context.draft import Draft
 from app.context.errors import BudgetTooSmall, HeadKeepsMoving
 from app.context.plan import Plan, plan_window
@@ -27,6 +29,8 @@ from app.offload import run_sized
 from app.storage.database import Database
 
 _ATTEMPTS = 5
+_TOKENS = Counter("antiecho_context_tokens", "Prompt tokens before and after compaction.", ["stage"])
+_TOKENS_BEFORE, _TOKENS_AFTER = _TOKENS.labels("before"), _TOKENS.labels("after")
 
 
 class ContextWindowManager:
@@ -73,6 +77,8 @@ class ContextWindowManager:
         notes = await self._reminders.notes_for(draft, plan, draft.query(tail.entries), muted)
         context = draft.finished(plan, notes)
         await self._load_images(draft.branch, plan, context)
+        _TOKENS_BEFORE.inc(context.report.tokens_before)
+        _TOKENS_AFTER.inc(context.tokens)
         return context
 
     async def _load_images(self, branch: Branch, plan: Plan, context: Context) -> None:

@@ -57,6 +57,8 @@ def plan_window(
 ) -> Plan:
     stored = _without_replies(tail.entries, muted) if muted else tail.entries
     whole = steps_of([*stored, *input])
+    if input and not (whole and _holds_input(whole[-1])):
+        whole = steps_of([*stored, *map(_as_user_text, input)])
     steps = with_newest_images(whole, limits.policy.max_images)
     window = choose_window(steps, tail.is_complete, limits, checkpoint, len(input))
     if not input and tokens_in(window.steps) > limits.room:
@@ -100,14 +102,24 @@ def _without_replies(entries: Sequence[Entry], turn_ids: Collection[UUID]) -> li
     return kept
 
 
+def _as_user_text(entry: Entry) -> Entry:
+    """The newest input always goes in, even if it only answers calls that are hidden by now."""
+    if entry.answers is None:
+        return entry
+    text = f"[The result of a tool call that is not shown]\n{text_of(entry.message)}"
+    return entry.rewritten({"role": "user", "content": text})
+
+
+def _holds_input(step: Step) -> bool:
+    return any(entry.place is None and entry.index is not None for entry in step.entries)
+
+
 def _newest_start(steps: Sequence[Step], has_input: bool, limits: Limits) -> int:
     """The step in which the input begins. With no input, the recent messages take its place at the end."""
     if not has_input:
         return Compactor(steps, False, limits).recent_start(len(steps), limits.policy.keep_recent_messages)
     start = len(steps)
-    while start and any(
-        entry.place is None and entry.index is not None for entry in steps[start - 1].entries
-    ):
+    while start and _holds_input(steps[start - 1]):
         start -= 1
     return min(start, max(0, len(steps) - 1))
 

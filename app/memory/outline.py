@@ -9,11 +9,14 @@ from app.memory.errors import BranchMoved
 from app.memory.pages import STILL_THE_BRANCH, branch_arguments, on_branch_sql
 from app.storage.database import Executor
 
-_FIRST_REMEMBERED = """least(
-    (SELECT min(depth) FROM conversation_turns
-        WHERE conversation_id = $1 AND on_path AND forget_id IS NULL AND depth <= $2),
-    (SELECT min(depth) FROM conversation_turns WHERE id = ANY($3) AND forget_id IS NULL)
-)"""
+_FIRST_REMEMBERED = """
+    SELECT depth, tokens_through - tokens AS tokens_before FROM ((
+        SELECT depth, tokens_through, tokens FROM conversation_turns
+        WHERE conversation_id = $1 AND on_path AND forget_id IS NULL AND depth <= $2 ORDER BY depth LIMIT 1
+    ) UNION ALL (
+        SELECT depth, tokens_through, tokens FROM conversation_turns WHERE id = ANY($3) AND forget_id IS NULL
+    )) remembered ORDER BY depth LIMIT 1
+"""
 _VALID = f"""
     s.conversation_id = $1 AND s.end_depth <= $6
     AND (SELECT {on_branch_sql("e")} FROM conversation_turns e WHERE e.id = s.end_turn_id)
@@ -28,7 +31,10 @@ _OUTLINE = f"""
         SELECT i.depth, i.tokens FROM unnest($5::uuid[]) AS wanted (id) JOIN conversation_turns i USING (id)
         WHERE {on_branch_sql("i")}
     ),
-    floor AS MATERIALIZED (SELECT coalesce({_FIRST_REMEMBERED} - 1, $6) AS depth),
+    floor AS MATERIALIZED (
+        SELECT coalesce(min(depth) - 1, $6) AS depth, coalesce(min(tokens_before), 0) AS tokens
+        FROM ({_FIRST_REMEMBERED}) first
+    ),
     cover (id, after_depth, end_depth) AS (
         SELECT NULL::bigint, 0, depth FROM floor
         UNION ALL
@@ -40,11 +46,7 @@ _OUTLINE = f"""
     )
     SELECT {EPOCH_SQL} AS epoch, floor.depth AS floor, {STILL_THE_BRANCH} AS stands,
         ARRAY(SELECT depth FROM ignored ORDER BY depth) AS ignored,
-        (SELECT coalesce(sum(tokens), 0) FROM ignored WHERE depth > floor.depth) + coalesce((
-            SELECT tokens_through FROM conversation_turns
-            WHERE conversation_id = $1 AND on_path AND depth <= least(floor.depth, $2)
-            ORDER BY depth DESC LIMIT 1
-        ), 0) AS hidden_tokens,
+        floor.tokens + (SELECT coalesce(sum(tokens), 0) FROM ignored WHERE depth > floor.depth) AS hidden,
         ARRAY(
             SELECT ARRAY[id, after_depth, end_depth] FROM cover WHERE id IS NOT NULL ORDER BY end_depth
         ) AS cover,
@@ -92,7 +94,7 @@ async def read_outline(executor: Executor, branch: Branch, through_depth: int, *
         row["epoch"],
         row["floor"],
         tuple(row["ignored"]),
-        row["hidden_tokens"],
+        row["hidden"],
         tuple(Stored(*node) for node in row["cover"]),
         row["rolling"] and Stored(*row["rolling"]),
     )

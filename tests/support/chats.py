@@ -1,5 +1,6 @@
 """One session, driven through the services in this process. Its jobs run only when asked."""
 
+from functools import partial
 from uuid import uuid4
 
 from app.context.request import ContextRequest
@@ -7,6 +8,7 @@ from app.history.sessions import SessionRef
 from app.jobs.queue import Job, JobKind
 from app.memory.summaries import current_summary
 from app.turns.requests import TurnRequest
+from app.turns.sessions import set_policy
 from workers.handlers import handlers_for
 
 
@@ -21,6 +23,13 @@ class Chat:
 
     async def context(self, **fields):
         return await self.services.previews.context(self.ref, ContextRequest(**fields))
+
+    async def change(self, operation, **arguments):
+        """Runs one of the operations in `app.turns`, such as `forget`."""
+        await self.services.writer.write(self.ref, partial(operation, **arguments), create=True)
+
+    async def set_policy(self, **overrides):
+        await self.change(set_policy, overrides=overrides)
 
     async def branch(self):
         return (await self.services.history.session(self.ref)).branch

@@ -1,0 +1,43 @@
+from itertools import pairwise
+
+from app.services import Services
+from tests.context.samples import filler, small_talk
+from tests.support.chats import Chat
+
+
+async def test_most_turns_only_append_to_the_prompt(chat):
+    await small_talk(chat, 50)
+    prompts = []
+    for n in range(50, 130):
+        question = filler(2 * n)
+        prompts.append((await chat.context(input=question, max_tokens=1600, recall_tokens=0)).messages)
+        await chat.record(question, filler(2 * n + 1))
+        if n % 17 == 0:
+            await chat.work("summarize")
+    kept = [later[: len(earlier)] == earlier for earlier, later in pairwise(prompts)]
+    assert 0.9 <= sum(kept) / len(kept) < 1
+
+
+async def test_another_process_builds_the_same_prompt_after_the_workers_ran(chat, unattended_settings):
+    await chat.set_policy(summary_chunk_messages=4, summary_target_tokens=60)
+    await small_talk(chat, 70)
+    before = await chat.context(max_tokens=500, recall_tokens=0)
+    await chat.work("summarize")
+    other = Services(unattended_settings)
+    try:
+        after = await Chat(other, chat.ref).context(max_tokens=500, recall_tokens=0)
+    finally:
+        await other.close()
+    assert before.report.summary_through_turn > 50
+    assert after.to_json() == before.to_json()
+
+
+async def test_a_whole_history_in_one_turn_is_windowed_too(chat):
+    messages = [{"role": ("user", "assistant")[n % 2], "content": filler(n)} for n in range(601)]
+    messages[100]["content"] = "The vault code is 7781-Quartz."
+    unstored = await chat.context(input=messages, max_tokens=1000)
+    await chat.record(messages, "Noted.")
+    stored = await chat.context(input="What is the vault code?", max_tokens=1000)
+    assert unstored.messages[-4:] == messages[-4:] and unstored.report.sources[0].part == "summary"
+    assert [source.part for source in stored.report.sources[-2:]] == ["recall", "input"]
+    assert "7781-Quartz" in stored.messages[-2]["content"]
