@@ -13,22 +13,13 @@ from app.history.branch import Branch, Place, Turn, place_columns, visible_turns
 from app.history.reader import History
 from app.offload import run_sized
 
+_WORK_PER_BYTE = 8  # against counting tokens, by which `run_sized` measures
 _OLDER_TWINS = 5
-_REPLY_SEARCH_DEPTH = 500  # how far back the latest replies are looked for, among tool steps
+_REPLY_SEARCH_TURNS = 200  # how far back the latest replies are looked for, among tool steps
 
-_LATEST = visible_turns_sql(place_columns("t"), "true", "ORDER BY depth DESC LIMIT $5")
-_LATEST_REPLIES = visible_turns_sql(
-    place_columns("t"),
-    f"t.reply_hash IS NOT NULL AND t.depth > $2 - {_REPLY_SEARCH_DEPTH}",
-    f"ORDER BY depth DESC LIMIT {NEAR_WINDOW_REPLIES}",
-)
 _TWINS = visible_turns_sql(
-    place_columns("t"), "t.reply_hash = $6", f"ORDER BY depth DESC LIMIT {_OLDER_TWINS}"
+    place_columns("t"), "t.reply_hash = $5 AND t.depth < $6", f"ORDER BY depth DESC LIMIT {_OLDER_TWINS}"
 )
-_WINDOW = f"""
-    SELECT * FROM (({_LATEST}) UNION ({_LATEST_REPLIES}) UNION ({_TWINS})) found
-    WHERE created_at > $7 ORDER BY depth
-"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +36,10 @@ class ResponseDeduplicationMiddleware:
     async def judge(self, branch: Branch, body: Body, at: datetime) -> Judgement:
         """The verdict on a turn that would follow the branch's tip at the time `at`."""
         candidate = _exchange_of(body)
-        reply_hash = await run_sized(body.size, lambda: candidate.reply_hash)
+        reply_hash = await run_sized(_WORK_PER_BYTE * body.size, lambda: candidate.reply_hash)
         turns = await self.window(branch, at, reply_hash)
         earlier = [_earlier_exchange(turn) for turn in turns]
-        size = body.size + max((turn.body.size for turn in turns), default=0)
+        size = _WORK_PER_BYTE * (body.size + max((turn.body.size for turn in turns), default=0))
         check = await run_sized(size, partial(EchoCheck, earlier, candidate, branch.policy))
         vectors = None
         if check.texts_to_embed:
@@ -61,10 +52,28 @@ class ResponseDeduplicationMiddleware:
         if branch.tip is None or not branch.policy.echo_window_seconds:
             return []
         since = at - timedelta(seconds=branch.policy.echo_window_seconds)
-        rows = await self._history.database.fetch(
-            _WINDOW, *branch.sql_arguments, turns_needed(branch.policy), reply_hash, since
-        )
-        return await self._history.turns([Place(*row) for row in rows])
+        needed = turns_needed(branch.policy)
+        places = await self._history.places(branch, limit=needed, newest_first=True)
+        if len(places) == needed:
+            places += await self._older_replies(branch, places, since, reply_hash)
+        return await self._history.turns([place for place in reversed(places) if place.created_at > since])
+
+    async def _older_replies(
+        self, branch: Branch, latest: list[Place], since: datetime, reply_hash: bytes | None
+    ) -> list[Place]:
+        """Newest first: the rest of the latest replies, then any older one with this hash."""
+        found: list[Place] = []
+        wanted = NEAR_WINDOW_REPLIES - sum(place.reply_hash is not None for place in latest)
+        if wanted > 0 and latest[-1].created_at > since:
+            older = await self._history.places(
+                branch, limit=_REPLY_SEARCH_TURNS, newest_first=True, through_depth=latest[-1].depth - 1
+            )
+            found = [place for place in older if place.reply_hash][:wanted]
+        if reply_hash is not None:
+            above = (found or latest)[-1].depth
+            rows = await self._history.database.fetch(_TWINS, *branch.sql_arguments, reply_hash, above)
+            found += (Place(*row) for row in rows)
+        return found
 
 
 def _exchange_of(body: Body) -> Exchange:

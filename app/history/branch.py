@@ -26,6 +26,7 @@ class Place(NamedTuple):
     messages_through: int
     created_at: datetime
     ignore_set_id: int | None
+    reply_hash: bytes | None
 
 
 def place_columns(table: str) -> str:

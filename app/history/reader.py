@@ -13,6 +13,7 @@ from app.history.branch import Branch, Place, Turn, place_columns, visible_turns
 from app.history.errors import TurnErased
 from app.history.rows import TurnRow
 from app.history.sessions import Session, SessionRef, load_session
+from app.history.tails import Tails
 from app.offload import run_sized
 from app.policy import Policy
 from app.storage.database import Database, Executor
@@ -33,7 +34,7 @@ _BODIES = """
 
 
 class History:
-    """Postgres always says which turns are visible. The cache only spares reading their text again.
+    """Postgres always says which turns are visible. The caches only spare reading them again.
 
     Inside a transaction, pass its connection as `via`.
     """
@@ -41,6 +42,7 @@ class History:
     def __init__(self, database: Database, defaults: Policy) -> None:
         self.database = database
         self.defaults = defaults
+        self.tails = Tails()
         self._bodies: LRUCache[tuple[UUID, int], Body] = LRUCache(_CACHE_BYTES, getsizeof=_memory_for)
 
     async def session(
@@ -61,10 +63,17 @@ class History:
         """The branch's visible turns in a range of depths."""
         if branch.tip is None:
             return []
+        uses_tails = newest_first and via is None  # a transaction's version may yet roll back
+        if uses_tails and (known := self.tails.newest(branch, limit, after_depth, through_depth)) is not None:
+            return known
         query = _NEWEST_FIRST if newest_first else _OLDEST_FIRST
         executor = via or self.database
         rows = await executor.fetch(query, *branch.sql_arguments, after_depth, through_depth, limit)
-        return [Place(*row) for row in rows]
+        places = [Place(*row) for row in rows]
+        if uses_tails and limit:
+            reached = places[-1].depth - 1 if len(places) == limit else after_depth
+            self.tails.note(branch, places, reached, through_depth)
+        return places
 
     async def turns(self, places: Sequence[Place], *, via: Executor | None = None) -> list[Turn]:
         """Adds the bodies. A turn that was erased meanwhile is left out."""

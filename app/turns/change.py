@@ -34,6 +34,10 @@ class Change:
     lapsed_turn_id: UUID | None = None
     branch: Branch | None = None  # must be the active one before the turns are stored
 
+    @property
+    def switch(self) -> Branch | None:
+        return self.branch if self.branch and not self.branch.is_active else None
+
 
 _row_values = attrgetter(*ROW_FIELDS)
 _FIRST_ROW_PARAMETER = 9
@@ -69,8 +73,7 @@ _SAVE_TURN = f"""
 
 async def store(database: Database, session: Session, change: Change) -> int | None:
     """The conversation's id, or None if another write got there first and nothing was stored."""
-    switch = change.branch if change.branch and not change.branch.is_active else None
-    is_plain = len(change.turns) == 1 and not (change.images or change.lapsed_turn_id or switch)
+    is_plain = len(change.turns) == 1 and not (change.images or change.lapsed_turn_id or change.switch)
     if is_plain and session.id != UNSAVED:
         return await _save_turn(database, session.id, session.version, change.turns[0])
     async with database.transaction() as connection:
@@ -83,8 +86,8 @@ async def store(database: Database, session: Session, change: Change) -> int | N
                 change.lapsed_turn_id,
             )
         await save_images(connection, conversation_id, change.images)
-        if switch:
-            await activate(connection, switch)
+        if change.switch:
+            await activate(connection, change.switch)
         for version, turn in enumerate(change.turns, session.version):
             await _save_turn(connection, conversation_id, version, turn)
         return conversation_id

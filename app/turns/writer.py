@@ -112,8 +112,11 @@ class SessionWriter:
             return False
         for turn in change.turns:
             self._history.remember(turn.row.id, turn.row.revision, turn.body)
-            if turn.row.on_path:
-                self._nudger.nudge()
+        appended = [turn.row.place for turn in change.turns if turn.row.on_path]
+        if change.switch is None:
+            self._history.tails.advance(session.branch, session.version + len(change.turns), appended)
+        if appended:
+            self._nudger.nudge()
         return True
 
 

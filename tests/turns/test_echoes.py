@@ -55,10 +55,11 @@ async def test_an_exact_echo_is_found_anywhere_in_the_window(session, second_htt
     assert verdict["matched_turn_id"] == first["id"]
 
 
-async def test_a_near_echo_is_found_behind_many_tool_steps(session):
-    await session.record("My line is down.", REPLY)
+async def test_a_reworded_reply_is_matched_behind_many_tool_steps(session):
+    first = await session.record("My line is down.", REPLY)
     for number in range(70):
         call = {"id": "c", "type": "function", "function": {"name": "probe", "arguments": str(number)}}
         result = {"role": "tool", "tool_call_id": "c", "content": "down"}
         await session.record([], [{"role": "assistant", "tool_calls": [call]}, result])
-    assert (await session.echo_check(input="Still down.", output=REWORDED))["kind"] == "near"
+    verdict = await session.echo_check(input="Still down.", output=REWORDED)
+    assert (verdict["matched_turn_id"], verdict["excused"]) == (first["id"], "tool_step")
