@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from app.turns.transfer.export import export_session
@@ -63,7 +64,8 @@ async def import_file(call: Writing) -> Response:
     with TemporaryFile() as upload, TemporaryFile() as spool:
         checksum = await _receive(call.request, upload)
         staging = Staging(spool, services.settings, await services.database.digests())
-        await asyncio.to_thread(stage_file, upload, staging)
+        # Not in asyncio's few threads: this may take minutes, and other requests need those.
+        await run_in_threadpool(stage_file, upload, staging, services.settings.max_body_bytes)
         store = partial(store_staged, staging=staging)
         written = await services.writer.write(call.ref, store, call.retry("import", checksum), create=True)
     return write_response(*written)

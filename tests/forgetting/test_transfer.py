@@ -1,7 +1,11 @@
 import json
+from io import BytesIO
 
 import pytest
 
+from app.errors import PayloadTooLarge
+from app.turns.transfer.importing import stage_file
+from app.turns.transfer.staging import Staging
 from tests.forgetting.steps import archive, chat, erase, export, picture, said, upload
 from tests.support.sessions import SessionClient, ok, problem
 
@@ -123,6 +127,7 @@ async def test_a_bad_line_is_named_and_nothing_is_imported(session, http):
     await chat(session, 2)
     header, first, second = await lines_of(session)
     broken = [
+        (1, [first, second]),
         (1, [header | {"version": 2}, first, second]),
         (1, [header | {"policy": {"max_images": -1}}, first, second]),
         (1, [header | {"turn_count": 1}, first]),
@@ -142,3 +147,12 @@ async def test_a_bad_line_is_named_and_nothing_is_imported(session, http):
         assert refusal["line"] == line and f"line {line}:" in refusal["detail"]
         problem(await target.get(), 404, "session_not_found")
     problem(await upload(session, b""), 422, "invalid_request")
+
+
+async def test_one_document_is_bounded_but_a_file_of_lines_is_not(services):
+    messages = [message | {"padding": "x" * 10_000} for message in CHAT * 20]
+    staging = Staging(BytesIO(), services.settings, await services.database.digests())
+    with pytest.raises(PayloadTooLarge, match="JSON Lines"):
+        stage_file(BytesIO(json.dumps(messages, indent=1).encode()), staging, max_body_bytes=50_000)
+    stage_file(BytesIO("\n".join(map(json.dumps, messages)).encode()), staging, max_body_bytes=50_000)
+    assert staging.turn_count == 20

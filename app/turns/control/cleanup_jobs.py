@@ -17,7 +17,6 @@ from app.turns.control.forgetting import EXPIRED_FORGET
 from app.turns.view import timestamp
 
 _REPORT_EVERY_SECONDS = 1
-_ERASE_EXPIRED = "erase_expired"
 
 _QUEUE_RUN = enqueue_sql(f"SELECT '{JobKind.CLEANUP}', id FROM run")
 # The clock is the last run's row, so no restart resets it. It starts with the first session.
@@ -31,7 +30,7 @@ _QUEUE_DAILY_RUN = f"""
 """
 _QUEUE_ERASURES = f"""
     INSERT INTO jobs (kind, target)
-    SELECT DISTINCT '{_ERASE_EXPIRED}', conversation_id FROM forgets WHERE {EXPIRED_FORGET}
+    SELECT DISTINCT '{JobKind.ERASE_EXPIRED}', conversation_id FROM forgets WHERE {EXPIRED_FORGET}
     ON CONFLICT DO NOTHING
 """
 
@@ -90,7 +89,7 @@ async def get_cleanup(database: Database, job_id: str) -> CleanupJob:
 def cleanup_handlers(database: Database, defaults: Policy) -> dict[str, Handler]:
     return {
         JobKind.CLEANUP: partial(_run_cleanup, database, defaults),
-        _ERASE_EXPIRED: partial(_run_erasure, database),
+        JobKind.ERASE_EXPIRED: partial(_run_erasure, database),
     }
 
 

@@ -21,8 +21,13 @@ from app.turns.transfer.staging import Staging
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def is_header(record: Record) -> bool:
-    return isinstance(record.value, dict) and record.value.get("format") == FORMAT
+EXPORT_MARKS = (FORMAT, '"turn_number"')
+
+
+def is_exported(record: Record) -> bool:
+    """A turn counts too: read as a transcript, an export without its header would lose its tree."""
+    fields = record.value if isinstance(record.value, dict) else {}
+    return fields.get("format") == FORMAT or {"turn_number", "parent_id", "input", "output"} <= fields.keys()
 
 
 def stage_export(first: Record, rest: Iterable[Record | BadLine], staging: Staging) -> None:
@@ -45,6 +50,8 @@ def stage_export(first: Record, rest: Iterable[Record | BadLine], staging: Stagi
 
 
 def _header_in(record: Record, staging: Staging) -> HeaderLine:
+    if record.value.get("format") != FORMAT:
+        raise LineInvalid(BadLine(record.line, "This is a turn, but an export starts with its header."))
     if record.value.get("version") != VERSION:
         cause = f"This server reads exports of `version` {VERSION} only. Upgrade it to read a newer one."
         raise LineInvalid(BadLine(record.line, cause))

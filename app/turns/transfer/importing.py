@@ -19,13 +19,14 @@ from app.turns.control.ignoring import save_ignore_set
 from app.turns.control.outcome import Outcome, count_of
 from app.turns.sessions import set_policy
 from app.turns.transfer.errors import SessionNotEmpty
-from app.turns.transfer.from_export import is_header, stage_export
+from app.turns.transfer.from_export import EXPORT_MARKS, is_exported, stage_export
 from app.turns.transfer.from_transcript import stage_transcript
-from app.turns.transfer.lines import FORMAT
+from app.turns.transfer.metered import MeteredFile
 from app.turns.transfer.staging import Staging
 from app.turns.unjudged import insert_turns
 
 _HEADER_WITHIN_LINES = 8  # pretty-printed, a header spans several
+_BODIES_PER_VALUE = 4  # an exported turn holds two requests' text, and escapes may double that
 _HIGHEST_NUMBER = 2 * 10**9
 
 _NO_LONGER_FORGOTTEN = "DELETE FROM forgotten_messages WHERE conversation_id = $1 AND digest = ANY($2)"
@@ -44,17 +45,18 @@ class Imported(Outcome):
     system_messages_skipped: int
 
 
-def stage_file(file: IO[bytes], staging: Staging) -> None:
+def stage_file(file: IO[bytes], staging: Staging, max_body_bytes: int) -> None:
     """Blocks, so it belongs in a thread."""
-    file.seek(0)
-    lines = decoded_lines(file)
-    opening = list(islice(lines, _HEADER_WITHIN_LINES))
-    if any(isinstance(line, Line) and FORMAT in line.text for line in opening):
-        records = records_in(chain(opening, lines))
-        if isinstance(first := next(records), Record) and is_header(first):
+    most_bytes = _BODIES_PER_VALUE * max_body_bytes
+    metered = MeteredFile(file, most_bytes)
+    lines = decoded_lines(metered)
+    opening = list(islice(metered.items(lines), _HEADER_WITHIN_LINES))
+    if any(isinstance(line, Line) and mark in line.text for line in opening for mark in EXPORT_MARKS):
+        records = metered.items(records_in(chain(opening, lines)))
+        if isinstance(first := next(records), Record) and is_exported(first):
             return stage_export(first, records, staging)
-    file.seek(0)
-    return stage_transcript(read_transcript(file), staging)
+    metered = MeteredFile(file, most_bytes)
+    return stage_transcript(metered.items(read_transcript(metered)), staging)
 
 
 async def store_staged(connection: Connection, session: Session, staging: Staging) -> Imported:
