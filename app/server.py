@@ -49,6 +49,7 @@ def create_app() -> FastAPI:
         lifespan=lifespan,
         redirect_slashes=False,
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # they would hold users' text
     )
     app.state.services = services
     handle_problems(app)
