@@ -40,12 +40,12 @@ export function contextView(api, markParts) {
   }
 
   function explain({ message: detail, problem: { required_tokens: required } }) {
-    const useRequired = () => {
-      budget.value = required;
+    const onclick = () => {
+      if (required) budget.value = required;
       budget.focus();
       rebuild();
     };
-    showError(detail, required && h("button", { onclick: useRequired }, `Use ${number(required)}`));
+    showError(detail, h("button", { onclick }, required ? `Use ${number(required)}` : "Try again"));
   }
 
   function showError(...content) {

@@ -49,6 +49,7 @@ export function chatBox(api, conversation, changed) {
   }
 
   function showFailure(error, text) {
+    if (error.problem.code === "turn_erased") unanswered = null;
     input.value ||= text;
     failure.textContent = error.message;
     failure.hidden = false;

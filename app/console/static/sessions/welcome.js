@@ -21,14 +21,14 @@ function firstSteps(server) {
     `curl ${new URL("api/sessions/first/turns", location.href)}`,
     server.has_keys && `-H "Authorization: Bearer $KEY"`,
     `-H 'Idempotency-Key: turn-1'`,
-    `--json '{"input": "Hello!", "output": "Hello. How can I help you with your order today?"}'`,
+    `-d '{"input": "Hello!", "output": "Hello. How can I help you with your order today?"}'`,
   ];
   return h(
     "div.empty",
     h("h1", "No sessions yet"),
     h("p", "A session appears here with its first turn. Record one:"),
     h("pre", command.filter(Boolean).join(" \\\n  ")),
-    h("p", "Run it again to see a retry absorbed, and with another key to see an echo caught."),
+    h("p", "Run it again to see a retry absorbed. Then change turn-1 to turn-2 to see an echo caught."),
     h(
       "p.note",
       server.has_upstream
