@@ -16,7 +16,7 @@ from app.echo.verdict import Verdict
 from app.errors import StorageUnavailable
 from app.gateway.answer import Answer, details_of, echo_of
 from app.gateway.errors import NothingToAnswer, ToolLoop
-from app.gateway.holdback import HoldBack
+from app.gateway.holdback import hold_back_for
 from app.gateway.model_calls import ModelCalls
 from app.gateway.outlet import Outlet, StillTracks
 from app.gateway.prompt import prompt_of, with_advice
@@ -77,6 +77,10 @@ class Drafts:
                 context = await self._advised_context(message)
 
     @property
+    def caught_echo(self) -> bool:
+        return bool(self._verdicts)
+
+    @property
     def _has_sent_text(self) -> bool:
         return self._outlet is not None and self._outlet.has_sent_text
 
@@ -94,16 +98,16 @@ class Drafts:
         _DRAFTS.labels(self.attempts).inc()
         if self._outlet is None:
             return await self._calls.whole(prompt)
-        self._outlet.start_draft(await self._hold_back(prompt))
+        self._outlet.start_draft(await self._hold_back(context))
         return await self._calls.streamed(prompt, self._outlet)
 
-    async def _hold_back(self, prompt: list[Message]) -> StillTracks | None:
+    async def _hold_back(self, context: Context) -> StillTracks | None:
         if self._chat.options.on_echo == "reject":
             return None
         if self._chat.options.on_echo == "flag":
             return lambda _: False
-        window = await self._services.echoes.window(await self._branch(), self._turn.row.created_at)
-        return HoldBack(window, prompt).still_tracks
+        hold = await hold_back_for(self._services, await self._branch(), context, self._turn.row.created_at)
+        return hold.still_tracks
 
     async def _advised_context(self, repeated: Message) -> Context:
         """Models copy what they see, so the last draft does not see the reply that was repeated."""
@@ -162,7 +166,7 @@ class Drafts:
         while True:
             try:
                 return await self._services.leases.complete(
-                    self._turn.session.ref, self._turn.row.id, request, details
+                    self._turn.session.ref, self._turn.row.id, request, details, caught_echo=self.caught_echo
                 )
             except StorageUnavailable:
                 if monotonic() > deadline:

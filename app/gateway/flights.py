@@ -70,7 +70,9 @@ class Flight:
         request = FailRequest(lease_id=self._lease_id, reason=reason, **dict(self._calls.spend))
         with suppress(Problem, TimeoutError):  # then the lease runs out by itself
             async with asyncio.timeout(_FAIL_SECONDS):
-                await self._services.leases.fail(self._ref, self.turn_id, request)
+                await self._services.leases.fail(
+                    self._ref, self.turn_id, request, caught_echo=self.drafts.caught_echo
+                )
 
 
 class Flights:

@@ -42,9 +42,18 @@ class Leases:
         self._echoes = echoes
 
     async def complete(
-        self, ref: SessionRef, turn_id: UUID, request: CompleteRequest, details: dict[str, Any] | None = None
+        self,
+        ref: SessionRef,
+        turn_id: UUID,
+        request: CompleteRequest,
+        details: dict[str, Any] | None = None,
+        *,
+        caught_echo: bool = False,
     ) -> TurnResult:
-        """`details` are kept in the turn's body. An `echo` there stands unless the output is one."""
+        """`details` are kept in the turn's body. An `echo` there stands unless the output is one.
+
+        `caught_echo` counts the turn among the session's echoes, for a draft that was discarded.
+        """
         check_message_count(self._settings, len(request.output))
         digests = await self._database.digests()
         size = len(codec.encode(request.output))
@@ -68,6 +77,7 @@ class Leases:
                 opened.input, output.messages, opened.details | spend_details(request) | (details or {})
             )
             write = await judged_write(self._echoes, branch, row, body, request.on_echo)
+            write.is_echo |= caught_echo
             charge(write, request)
             return Plan(TurnResult(session, row, body), Change([write], output.images, branch=branch))
 
@@ -78,7 +88,9 @@ class Leases:
             count_completed(result.body)
         return result
 
-    async def fail(self, ref: SessionRef, turn_id: UUID, request: FailRequest) -> TurnResult:
+    async def fail(
+        self, ref: SessionRef, turn_id: UUID, request: FailRequest, *, caught_echo: bool = False
+    ) -> TurnResult:
         lease_digest = (await self._database.digests()).of(request.lease_id)
 
         async def plan(session: Session) -> Plan[TurnResult]:
@@ -91,7 +103,7 @@ class Leases:
             row = replace(row, status="FAILED", revision=row.revision + 1)
             details = opened.details | spend_details(request) | {"fail_reason": request.reason}
             body = Body(opened.input, [], details)
-            write = TurnWrite(row, body, body.encode())
+            write = TurnWrite(row, body, body.encode(), is_echo=caught_echo)
             charge(write, request)
             return Plan(TurnResult(session, row, body), Change([write]))
 

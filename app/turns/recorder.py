@@ -1,5 +1,7 @@
 """Records or opens a turn, once for each key."""
 
+from functools import partial
+
 from app.echo.middleware import ResponseDeduplicationMiddleware
 from app.errors import InvalidRequest
 from app.history.reader import History
@@ -34,7 +36,6 @@ class TurnRecorder:
         self, ref: SessionRef, key: str | bytes, request: TurnRequest, is_abandoned: IsAbandoned | None = None
     ) -> TurnResult:
         """`key` is the caller's Idempotency-Key, or the stored digest of one."""
-        check_message_count(self._settings, len(request.input) + len(request.output or ()))
         database = self._history.database
         digests = await database.digests()
         content = request_content(request)
@@ -50,6 +51,7 @@ class TurnRecorder:
             key_digest=key if isinstance(key, bytes) else digests.of(key),
             fingerprint=digests.of(content),
             size=len(content),
+            check_count=partial(check_message_count, self._settings),
         )
         try:
             result = await self._write_when_free(ref, submission)

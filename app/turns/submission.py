@@ -1,6 +1,7 @@
 """Plans one request to record or open a turn, against the session as it stands."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -43,6 +44,7 @@ class Submission:
     key_digest: bytes
     fingerprint: bytes
     size: int
+    check_count: Callable[[int], None]
     _sides: dict[tuple[int, ...], Side] = field(default_factory=dict)
 
     async def plan(self, session: Session) -> Plan[TurnResult]:
@@ -56,6 +58,7 @@ class Submission:
 
         branch = await named_branch(self.history.database, session, request.parent_id)
         placement = await place_input(self.history, branch, session, request.input, request.history)
+        self.check_count(len(placement.input) + len(request.output or ()))
         if not placement.input and request.output == []:
             raise InvalidRequest(
                 "All of `input` is stored already and `output` is empty, so there is no turn."

@@ -34,6 +34,16 @@ async def test_an_echo_is_replaced_before_a_word_of_it_is_seen(chat, echo, strea
     assert (reply.text, reply.headers["x-echo-attempts"]) == (OTHER_ADVICE, "2")
     assert "You already" in chat.last_prompt[-1]["content"]
     assert texts(await chat.session.messages()) == [PROBLEM, ADVICE, COMPLAINT, OTHER_ADVICE]
+    assert (await chat.session.state())["totals"]["echoes"] == 1
+
+
+async def test_a_streamed_echo_of_a_reply_that_has_left_the_prompt_is_replaced(chat):
+    await chat.session.record(PROBLEM, ADVICE)
+    for number in range(25):
+        await chat.session.record(f"Is port {number} open?", f"Port {number} answers in {number + 100} ms.")
+    chat.script(ADVICE, OTHER_ADVICE)
+    headers = {"X-History": "new", "X-Max-Context-Tokens": "200"}
+    assert (await chat.send([user(COMPLAINT)], True, headers)).text == OTHER_ADVICE
 
 
 async def test_a_reply_from_before_the_gateway_is_not_repeated_either(chat, stream):

@@ -153,7 +153,7 @@ async def test_the_active_branch_is_always_the_clients_history(session, seed):
         assert await session.messages() == histories[-1], json.dumps(sent)
 
 
-async def test_ten_thousand_identical_messages_line_up(session):
-    history = talk("go ok " * 4998)
+async def test_a_history_of_identical_messages_may_outgrow_the_limit_of_one_turn(session):
+    history = talk("go ok " * 5000)
     await session.record(history[:-1], history[-1])
     assert await placed(session, [*history, user("go")]) == (1, "go")
