@@ -33,7 +33,9 @@ class EchoCheck:
     def __init__(self, earlier: Sequence[Exchange], candidate: Exchange, policy: Policy) -> None:
         self.texts_to_embed: list[str] = []
         self._near: NearCheck | None = None
-        turns = [*earlier, candidate]
+        turns = [part for turn in earlier for part in turn.unfolded(is_stored=True)]
+        turns += candidate.unfolded(is_stored=False)
+        *earlier, candidate = turns
         recent = turns[-turns_needed(policy) - 1 :]
         steps = steps_in(recent) if any(turn.events for turn in recent[-2:]) else []
         self._excuses = Excuses(turns, steps, policy)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from app.echo.code import code_changed, operators_in
 from app.echo.comparison import Comparison, Edit, Side, meaningful
+from app.echo.negation import negation_differs
+from app.echo.progress import progress_differs
 from app.echo.roles import roles_swapped
-from app.echo.stance import negation_differs, progress_differs
 from app.echo.words import CONTRASTS, FRAMING, Sort, Word
 
 _CALENDAR_SCALES = (0, 1)

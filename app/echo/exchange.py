@@ -8,7 +8,9 @@ from app.echo.steps import Event, events_in
 from app.messages.calls import calls_of
 from app.messages.shapes import Message, role_of
 from app.messages.text import reply_of, text_of
+from app.transcripts.turns import group_turns
 
+_HISTORY_MESSAGES = 100
 _REQUEST_CHARS = 4000  # at each end: the middle of a long message is pasted material
 
 
@@ -26,9 +28,30 @@ class Exchange:
         """The hash of the normalised reply, or None if the output has no text."""
         return self.reply.hash if self.reply else None
 
+    def unfolded(self, *, is_stored: bool) -> list["Exchange"]:
+        """Itself, after the replies that came as history in its input, which count as turns of their own."""
+        if not self._parts:
+            return [self]
+        for part in self._parts:
+            part.id, part.number = (self.id, self.number) if is_stored else ("", 0)
+        return self._parts
+
+    @lazy
+    def _parts(self) -> list["Exchange"]:
+        history = self.input[-_HISTORY_MESSAGES:]
+        if all(role_of(message) != "assistant" for message in history):
+            return []
+        parts = [Exchange("", 0, *turn) for turn in group_turns(history)]
+        own = Exchange("", 0, [] if parts[-1].output else parts.pop().input, self.output)
+        vars(own)["reply"] = self.reply
+        return [*parts, own]
+
     @lazy
     def reply(self) -> Reply | None:
-        text = reply_of(self.output)
+        """What it says after its last tool call, or else the last thing that it said on the way."""
+        last_call = max((place for place, message in enumerate(self.output) if calls_of(message)), default=-1)
+        on_the_way = (reply_of([message]) for message in reversed(self.output))
+        text = reply_of(self.output[last_call + 1 :]) or next(filter(None, on_the_way), "")
         return Reply(text) if text and not text.isspace() else None
 
     @lazy

@@ -46,10 +46,10 @@ class Excuses:
     def _request(self) -> Reply | None:
         """The user's latest message, unless a reply has already answered it."""
         for turn in reversed(self._turns):
-            if turn is not self._turns[-1] and turn.reply and not turn.ends_in_call:
-                # A turn with no input at all is another answer to the input before it.
-                if self._turns[-1].input or not turn.request:
-                    return None
+            has_answered = turn is not self._turns[-1] and turn.reply and not turn.ends_in_call
+            # A turn with no input at all is another answer to the input before it.
+            if has_answered and (self._turns[-1].input or not turn.request):
+                return None
             if turn.request:
                 return turn.request
         return None

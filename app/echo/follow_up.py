@@ -16,7 +16,8 @@ _AWAITS = re.compile(
     r"\b(?:provide|(?:once|when|whenever) you(?: have|'re ready)|take your time|I(?:'ll| will)? need)\b", re.I
 )
 _PUTS_OFF = re.compile(
-    r"\b(?:(?:don't|do not|can't) (?:have|remember|recall|know|find)|I(?:'ll| will)|let me (?!know)|hold on|I have|can (?:we|you))",
+    r"\b(?:(?:don't|do not|can't) (?:have|remember|recall|know|find)"
+    r"|I(?:'ll| will)|let me (?!know)|hold on|I have|can (?:we|you))",
     re.I,
 )
 _SIGNS_OFF = re.compile(

@@ -85,7 +85,7 @@ class NearCheck:
 
 
 def may_repeat(earlier: Reply, later: Reply) -> float:
-    """How much the two have of each other's words, from 0 to 2, or 0 if they are surely about other things."""
+    """How much the two have of each other's words, from 0 to 2, or 0 if they are surely unrelated."""
     if not earlier.is_whole or not later.ids <= earlier.ids:
         return 0.0
     kept, size = later.found_in(earlier), len(later.gist)

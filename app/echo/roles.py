@@ -1,36 +1,16 @@
 """Finds the same words with their roles swapped: who pays whom, from where to where, how many of what."""
 
 from collections import Counter, defaultdict
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from app.echo.comparison import Comparison
+from app.echo.lexicon import grammar
 from app.echo.words import Sort, Word, stem_of
 
 # "A and B" says what "B and A" says.
-_CONJUNCTIONS = frozenset(
-    ["and", "or", "y", "e", "et", "ou", "und", "oder", "и", "или", "和", "与", "或", "と", "や"]
-)
+_CONJUNCTIONS = frozenset(grammar("conjunctions"))
 # Facts that are listed in another order often stand around one of these.
-_LINKS = _CONJUNCTIONS | frozenset(
-    [
-        "and",
-        "or",
-        "is",
-        "are",
-        "was",
-        "at",
-        "in",
-        "on",
-        "with",
-        "of",
-        "which",
-        "that",
-        "it",
-        "has",
-        "have",
-        "for",
-    ]
-)
+_LINKS = _CONJUNCTIONS.union(grammar("links"))
 _DIRECTIONS = frozenset(("from", "to", "by", "into", "than", "before", "after"))
 _PRONOUNS = frozenset(("i", "you", "we", "he", "she", "they"))
 _ARTICLES = frozenset(map(stem_of, ("a", "an", "the")))
@@ -148,7 +128,7 @@ def _counts_moved(old: list[Word], new: list[Word]) -> bool:
 
 def _counts(words: list[Word]) -> dict[frozenset[str], set[str]]:
     counts = defaultdict(set)
-    for number, thing in zip(words, words[1:], strict=False):
+    for number, thing in pairwise(words):
         if (
             number.stem.isdigit()
             and len(number.stem) < 3

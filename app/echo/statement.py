@@ -23,7 +23,8 @@ SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rst]\.)(?<![ap]\
 
 _TOKEN = (
     r"https?://[^\s)>\]]*[\w/]|(?<![\w.+-])[\w.+-]{{1,64}}@\w[\w.-]*\w"  # addresses
-    r"|(?<![\w)%-])-?\d+(?:[.,:]\d+)*(?:(?:-\d+){{2,}}|(?=(?i:st|nd|rd|th|[ap]m|[kmgt]b|[kcm]?m|[km]?g|h|s|min)\b)|\b)"
+    r"|(?<![\w)%-])-?\d+(?:[.,:]\d+)*"
+    r"(?:(?:-\d+){{2,}}|(?=(?i:st|nd|rd|th|[ap]m|[kmgt]b|[kcm]?m|[km]?g|h|s|min)\b)|\b)"
     r"|{letters}(?:(?:_+|'|\.(?=[a-z]{{2}})){letters})*|[^\s.!'\"`_\\]"
 )
 _ASCII_TOKEN = re.compile(_TOKEN.format(letters="[A-Za-z0-9]+"))
@@ -34,8 +35,8 @@ _DENIED = re.compile(
     r"un(?!der|i[tfv]|lock|plug|install|subscr|block|load|pack|do)[a-z]{2,20}(?:ed|able|aid)"
 )
 _POLITE = re.compile(
-    r"\?|\b(?:else|further|questions|help|assist|have an? |enjoy|thank|sorry|apolog|welcome|(?:good)?bye|feel|know"
-    r"|hope|understand|pleasure|care|safe trav|hesitate|glad|great|moment)",
+    r"\?|\b(?:else|further|questions|help|assist|have an? |enjoy|thank|sorry|apolog|welcome"
+    r"|(?:good)?bye|feel|know|hope|understand|pleasure|care|safe trav|hesitate|glad|great|moment)",
     re.I,
 )
 _ORDINAL_ENDINGS = frozenset(("st", "nd", "rd", "th"))
@@ -47,7 +48,7 @@ _PUNCTUATION = frozenset(",;:()-?#")
 _FOREIGN_WORDS = (
     (FOREIGN_FILLER | FOREIGN_NEGATIONS)
     - FILLER
-    - {*["no", "non", "ve", "la", "los", "las", "el", "fi"], *ascii_lowercase}
+    - {"no", "non", "ve", "la", "los", "las", "el", "fi", *ascii_lowercase}
 )
 
 

@@ -19,12 +19,16 @@ _VOLATILE = re.compile(
     "|".join(
         (
             # A moment that the result is about, such as a cursor or the next free slot, stays.
-            rf"(?P<kept>(?:until|through|cursor|next|slot|\beta|depart|arriv|\bdue|position)\w{{0,12}}{_IS}{_MOMENT})",
-            rf"(?:timestamp|\bts|time|\bnow|\bat|_at|edat|as of){_UNIT}{_IS}(?:{_MOMENT}|1\d{{9,18}}(?:\.\d{{1,9}})?)",
+            rf"(?P<kept>(?:until|through|cursor|next|slot|\beta|depart|arriv|\bdue|position)\w{{0,12}}"
+            rf"{_IS}{_MOMENT})",
+            rf"(?:timestamp|\bts|time|\bnow|\bat|_at|edat|as of){_UNIT}{_IS}"
+            rf"(?:{_MOMENT}|1\d{{9,18}}(?:\.\d{{1,9}})?)",
             rf"(?:timestamp|\bts|elapsed|latency|took|(?:duration|time)(?=_?ms)){_UNIT}{_IS}\d[\d.tz]{{0,24}}",
             rf"\b(?:(?={_DAY})|(?=\d\d?:\d\d:\d\d)){_MOMENT}",
-            rf"(?:request|req|trace|correlation|span|ray|call|invocation)[-_ ]?(?:id|uuid){_IS}[\w.:=/+-]{{1,80}}",
-            rf"\b(?:req[-_]|(?:rid|req|nonce|traceparent){_IS}|request[ =](?=[\d-]{{0,20}}[a-z])){_HAS_DIGIT}[\w-]{{1,80}}",
+            rf"(?:request|req|trace|correlation|span|ray|call|invocation)[-_ ]?(?:id|uuid)"
+            rf"{_IS}[\w.:=/+-]{{1,80}}",
+            rf"\b(?:req[-_]|(?:rid|req|nonce|traceparent){_IS}|request[ =](?=[\d-]{{0,20}}[a-z]))"
+            rf"{_HAS_DIGIT}[\w-]{{1,80}}",
             r"\b(?:in|after) (?:\d{1,6}\.\d{1,9} ?(?:s|ms|secs?|seconds)|\d{1,6} ?ms)\b",
             r"\bat 0x[0-9a-f]{6,16}|\[1\d{9,12}(?:\.\d{1,9})?\]",
         )

@@ -24,15 +24,13 @@ _EXCUSES = {
 
 def repeat(kind: Kind, matches: Sequence[tuple[Exchange, float]], excuse: str | None) -> Verdict:
     turn, score = matches[0]
-    fact = (
-        f"Repeats turn {turn.number} word for word"
-        if kind == "exact"
-        else f"Says what turn {turn.number} said"
-    )
+    source = f"turn {turn.number}" if turn.id else "an earlier reply in the input"
+    fact = f"Repeats {source} word for word" if kind == "exact" else f"Says what {source} said"
+    best_by_turn = {each.id: round(value, 3) for each, value in reversed(matches[:_MAX_MATCHES]) if each.id}
     found = Verdict(
         score=round(score, 3),
-        matched_turn_id=turn.id,
-        matches=[Match(turn_id=each.id, score=round(value, 3)) for each, value in matches[:_MAX_MATCHES]],
+        matched_turn_id=turn.id or None,
+        matches=[Match(turn_id=turn_id, score=value) for turn_id, value in reversed(best_by_turn.items())],
     )
     if excuse:
         return found.model_copy(update={"excused": excuse, "reason": f"{fact}, but {_EXCUSES[excuse]}."})
@@ -48,7 +46,9 @@ def tool_loop(loop: Loop, candidate: Exchange) -> Verdict:
     times = "twice" if loop.rounds == 2 else f"{loop.rounds} times"
     what = f"The call to {tools}" if len(loop.cycle) == 1 else f"A cycle of {len(loop.cycle)} calls ({tools})"
     fact = f"{what} has run {times} with the same arguments and results, and starts again"
-    turns = list(dict.fromkeys(step.turn.id for step in loop.cycle if step.turn is not candidate))
+    turns = list(
+        dict.fromkeys(step.turn.id for step in loop.cycle if step.turn.id and step.turn is not candidate)
+    )
     return Verdict(
         is_echo=not loop.polling,
         kind=None if loop.polling else "tool_loop",
@@ -59,9 +59,9 @@ def tool_loop(loop: Loop, candidate: Exchange) -> Verdict:
         reason=f"{fact}, but {_EXCUSES['polling']}." if loop.polling else f"{fact}.",
         advice=None
         if loop.polling
-        else f"You have called {tools} {times} with the same arguments, and the results did not change. Do not "
-        "make the same call again. Use the results you have, change the arguments, try another tool, or tell "
-        "the user what is blocking you.",
+        else f"You have called {tools} {times} with the same arguments, and the results did not change. "
+        "Do not make the same call again. Use the results you have, change the arguments, try another tool, "
+        "or tell the user what is blocking you.",
     )
 
 

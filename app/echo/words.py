@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
-from importlib.resources import files
 from typing import NamedTuple
+
+from app.echo.lexicon import grammar, lines, listed
 
 
 class Sort(Enum):
@@ -26,59 +27,7 @@ class Word(NamedTuple):
     capital: bool
 
 
-def _lines(name: str) -> list[str]:
-    text = files("app.echo").joinpath("lexicon", f"{name}.txt").read_text("utf-8")
-    return [line for line in text.casefold().splitlines() if not line.startswith("#")]
-
-
-def _listed(name: str) -> frozenset[str]:
-    return frozenset(word for line in _lines(name) for word in line.split())
-
-
-_IRREGULAR = dict(
-    pair.split(":")
-    for pair in [
-        "found:find",
-        "sent:send",
-        "paid:pay",
-        "bought:buy",
-        "sold:sell",
-        "gave:give",
-        "given:give",
-        "took:take",
-        "taken:take",
-        "came:come",
-        "saw:see",
-        "seen:see",
-        "told:tell",
-        "kept:keep",
-        "held:hold",
-        "built:build",
-        "ran:run",
-        "began:begin",
-        "begun:begin",
-        "known:know",
-        "chose:choose",
-        "chosen:choose",
-        "wrote:write",
-        "written:write",
-        "shown:show",
-        "thrown:throw",
-        "froze:freeze",
-        "left:leave",
-        "frozen:freeze",
-        "broke:break",
-        "spent:spend",
-        "met:meet",
-        "spoke:speak",
-        "used:use",
-        "using:use",
-        "me:i",
-        "us:we",
-        "him:he",
-        "them:they",
-    ]
-)
+_IRREGULAR = dict(pair.split("=") for pair in grammar("irregular"))
 _ENDING = re.compile(r"(?<=..)(?:ies|ied)$|(?<=..[^su])s$|(?<=...)(?:ing|ed)$|(?<=....)ly$")
 _TAIL = re.compile(r"(?<=..)e$|(?<=([b-df-hj-np-tv-z]))\1$")
 _AFFIX = re.compile(r"^(?:re|un|pre)(?=....)|(?<=....)(?:er|est)$")
@@ -94,13 +43,13 @@ def stem_of(text: str) -> str:
 
 
 def _phrases() -> dict[tuple[str, ...], list[str]]:
-    rules = (line.split("=") for line in _lines("phrases"))
+    rules = (line.split("=") for line in lines("phrases"))
     return {tuple(phrase.split()): read.split() for phrases, read in rules for phrase in phrases.split(",")}
 
 
 def _synonyms() -> dict[str, list[str]]:
     groups = defaultdict(list)
-    for number, line in enumerate(_lines("synonyms")):
+    for number, line in enumerate(lines("synonyms")):
         for word in line.split():
             groups[stem_of(word)].append(f"group {number}")
     return dict(groups)
@@ -108,49 +57,27 @@ def _synonyms() -> dict[str, list[str]]:
 
 def _contrasts() -> dict[str, set[tuple[int, int]]]:
     values = defaultdict(set)
-    for scale, line in enumerate(_lines("contrasts")):
+    for scale, line in enumerate(lines("contrasts")):
         for value, names in enumerate(line.split()):
             for name in names.split("/"):
                 values[stem_of(name)].add((scale, value))
     return dict(values)
 
 
-FILLER = _listed("filler")
-FOREIGN_FILLER = _listed("foreign_filler")
-FOREIGN_NEGATIONS = _listed("foreign_negations")
-COURTESY = frozenset(map(stem_of, _listed("courtesy")))
-FRAMING = frozenset(map(stem_of, _listed("framing")))
+FILLER = listed("filler")
+FOREIGN_FILLER = listed("foreign_filler")
+FOREIGN_NEGATIONS = listed("foreign_negations")
+COURTESY = frozenset(map(stem_of, listed("courtesy")))
+FRAMING = frozenset(map(stem_of, listed("framing")))
 BLAND = COURTESY | FRAMING
 PHRASES = _phrases()
 CONTRASTS = _contrasts()
 """For a stem, its (scale, value) pairs. Scales 0 and 1 are the months and the days."""
 _SYNONYMS = _synonyms()
-_FAMILIAR = {*_SYNONYMS, *CONTRASTS, *COURTESY, *FRAMING, *map(stem_of, _listed("ordinary") | FILLER)}
+_FAMILIAR = {*_SYNONYMS, *CONTRASTS, *COURTESY, *FRAMING, *map(stem_of, listed("ordinary") | FILLER)}
 _FAMILIAR |= {stem_of(word) for read in PHRASES.values() for word in read}
-_NEGATIONS = frozenset(
-    ["no", "not", "never", "none", "nothing", "nobody", "neither", "nor", "without", "non", "nope"]
-)
-_SPELLED = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
-_NUMBERS = {
-    **{
-        name: str(number)
-        for number, name in enumerate(f"{_SPELLED} sixteen seventeen eighteen nineteen".split())
-    },
-    **{
-        name: f"{tens}0"
-        for tens, name in enumerate(
-            ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"], 2
-        )
-    },
-    **{
-        name: str(number)
-        for number, name in enumerate(
-            ["third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"], 3
-        )
-    },
-    **{name: name for name in ("hundred", "thousand", "million", "billion", "dozen", "twice")},
-}
-del _NUMBERS["one"]  # mostly a pronoun
+_NEGATIONS = frozenset(grammar("negations"))
+_NUMBERS = dict(pair.split("=") for pair in grammar("numbers"))
 _SAME_FIGURE = re.compile(r"(?<=\d),(?=\d{3}(?!\d))|(?<=\d)[.:]00$|(?<=\d)\.0$|^0(?=\d(?::|$))")
 _LONGEST_WORD = 40
 

@@ -10,6 +10,7 @@ from app.errors import InvalidRequest
 from app.messages import codec
 from app.transcripts.lines import BadLine, Line
 
+_ASIDES = ("```", "//", "#")  # a Markdown fence or a comment
 _BETWEEN_DOCUMENTS = re.compile(r"[\s,]*")
 
 
@@ -20,7 +21,7 @@ class Record(NamedTuple):
 
 def records_in(lines: Iterable[Line | BadLine]) -> Iterator[Record | BadLine]:
     """JSON Lines are streamed. A document that spans lines is held in memory whole."""
-    rest = iter(lines)
+    rest = (line for line in lines if isinstance(line, BadLine) or not line.text.startswith(_ASIDES))
     first = list(islice(rest, 3))
     if _opens_document([line.text for line in first if isinstance(line, Line)]):
         yield from _documents(chain(first, rest))

@@ -19,7 +19,8 @@ VERSES = [
         "Here is what I found. " + "The file is missing. So I must create the file. " * 4 + "The file is",
         "The answer is that " + "it depends on the thing that " * 10,
         "Well, " + "the " * 40,
-        "I need more data. Let me think it over. I need more data. I need more data. Let me think it over. Let me think it over. I need more data.",
+        "I need more data. Let me think it over. I need more data. I need more data. "
+        "Let me think it over. Let me think it over. I need more data.",
         "Lo siento, no puedo ayudar con eso. " * 5,
         "我会马上为您查询订单。" * 5,
         "申し訳ございません" * 12,

@@ -220,3 +220,12 @@ def test_any_text_can_be_judged(text, more):
     chat.turn(text, text)
     verdict = chat.turn("Go on.", text)
     assert verdict.score == (1 if text.strip() else 0)
+
+
+def test_replies_that_came_as_history_count_as_earlier_replies():
+    history = [{"role": "user", "content": "Repeat it."}, said(REPLY), {"role": "user", "content": "And?"}]
+    verdict = Conversation().turn(history, REPLY)
+    assert (verdict.kind, verdict.matched_turn_id, verdict.matches) == ("exact", None, [])
+    chat = Conversation()
+    assert not chat.turn(history, "The courier will ring the bell twice.").is_echo
+    assert chat.turn("And?", REPLY).matched_turn_id == "t1"

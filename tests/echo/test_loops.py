@@ -167,3 +167,12 @@ def test_a_look_up_that_serves_each_new_question_is_left_alone():
 def test_a_timestamp_at_the_end_of_a_huge_result_does_not_hide_a_loop():
     results = (f"{'line of output ' * 50_000} at 2025-03-01 10:00:0{n}" for n in range(3))
     assert Conversation().steps(*(("cat", {}, result) for result in results))[-1].kind == "tool_loop"
+
+
+def test_the_same_words_before_each_call_of_one_turn_are_no_circle():
+    work = [
+        message
+        for n in range(6)
+        for message in step("delete", {"file": n}, "ok", "I will delete the next file now.")
+    ]
+    assert Conversation().turn("Go.", [*work, said("All six files are gone.")]).kind is None

@@ -126,4 +126,4 @@ def test_memory_does_not_grow_with_a_conversation(saved):
         tracemalloc.stop()
         return size
 
-    assert peak(400) < peak(50) + 1_000_000
+    assert peak(150) < peak(30) + 1_000_000

@@ -37,6 +37,7 @@ def places(saved):
         json.dumps({"id": 1, "messages": CHAT}, indent="\t"),
         f'{{"messages": [\n{json.dumps(CHAT[0])},\n{json.dumps(CHAT[1])}\n]}}',
         as_lines(*CHAT),
+        f"```json\n// saved by hand\n{json.dumps(CHAT, indent=2)}\n```",
         as_lines({"Messages": CHAT}),
         as_lines(*({"type": "event", "message": message} for message in CHAT)),
         "\n".join(json.dumps(message, indent=2) for message in CHAT),

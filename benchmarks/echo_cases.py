@@ -1,0 +1,61 @@
+"""What the echo benchmark and the fit script share: labelled pairs, cached vectors, and one check."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.echo.detector import EchoCheck
+from app.echo.exchange import Exchange
+from app.echo.verdict import Verdict
+from app.embeddings.backends import load_embedder
+from app.messages.shapes import as_messages
+from app.policy import Policy
+from app.settings import Settings
+from benchmarks.data import read_rows
+
+
+class Pair(NamedTuple):
+    earlier: str
+    later: str
+    same: bool
+
+
+class VectorCache(dict[str, NDArray[np.float32]]):
+    def __init__(self) -> None:
+        self._embedder = load_embedder(Settings())
+
+    def of(self, texts: Sequence[str]) -> "VectorCache":
+        if missing := [text for text in dict.fromkeys(texts) if text not in self]:
+            self.update(zip(missing, self._embedder.embed(missing), strict=True))
+        return self
+
+
+def dialogue_pairs(folder: Path) -> list[Pair]:
+    return [Pair(row["a"], row["b"], bool(row["label"])) for row in read_rows(folder, "reply_pairs.jsonl")]
+
+
+def written_pairs(part: str) -> list[Pair]:
+    """The model-written pairs in `echo_pairs/`: the part to `fit` on, or the one `held_out`."""
+    pairs = []
+    for label in ("same", "different"):
+        text = Path(__file__).with_name("echo_pairs").joinpath(f"{part}_{label}.txt").read_text("utf-8")
+        rows = (
+            line.replace("\\n", "\n").split(" || ") for line in text.splitlines() if not line.startswith("#")
+        )
+        pairs += [Pair(earlier, later, label == "same") for earlier, later in rows]
+    return pairs
+
+
+def check_pair(pair: Pair) -> EchoCheck:
+    earlier, later = (
+        Exchange(str(number), number, as_messages(said, "user"), as_messages(reply, "assistant"))
+        for number, said, reply in ((1, "Hello.", pair.earlier), (2, "Okay, go on.", pair.later))
+    )
+    return EchoCheck([earlier], later, Policy())
+
+
+def verdict_of(check: EchoCheck, vectors: VectorCache | None) -> Verdict:
+    return check.verdict(None if vectors is None else vectors.of(check.texts_to_embed))
