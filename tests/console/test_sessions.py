@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 from app.storage.api_keys import create_key
 from app.storage.migrate import migrate
-from tests.console.pages import button, prompt_pane, scrolls_sideways, turn_card
+from tests.console.pages import button, prompt_pane, return_to_tab, scrolls_sideways, turn_card
 from tests.support.sessions import SessionClient, http_client
 
 REPLY = "Your parcel has left the depot and should reach you on Thursday."
@@ -58,10 +58,19 @@ async def test_a_new_server_from_its_empty_page_to_keys_and_an_outage(fresh_page
     await expect(turn_card(page, 2)).to_contain_text("Exact echo")
     await expect(page.get_by_label("Message", exact=True)).to_have_count(0)
 
-    api.kill()
-    await page.clock.fast_forward(5000)
-    await expect(page.get_by_text("The server can't be reached. The console keeps trying.")).to_be_visible()
+    outage = page.get_by_text("The server can't be reached. The console keeps trying.")
+    await page.context.set_offline(True)
+    await return_to_tab(page)
+    await expect(outage).to_be_visible()
     await expect(turn_card(page, 1)).to_contain_text(REPLY)
+    await page.context.set_offline(False)
+    await return_to_tab(page)
+    await expect(outage).to_be_hidden()
+
+    await button(page, "Sign out").click()
+    await expect(page.get_by_label("API key")).to_be_focused()
+    assert await page.evaluate("sessionStorage.length") == 0
+    api.kill()
 
 
 async def test_a_narrow_screen_shows_one_pane_at_a_time(page, show, session):
