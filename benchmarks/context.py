@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from app.jobs.queue import JobKind
 from app.logs import configure_logging
 from app.messages.shapes import Message, role_of
 from app.services import Services
@@ -51,23 +52,23 @@ async def recall(services: Services, data: Path) -> None:
 
 
 async def replay(services: Services, data: Path) -> None:
-    """Builds the prompt before each turn of each run. The workers run after every tenth turn."""
+    """The prefix is compared after each turn. Every budget is tried before each fifth turn and the last."""
     for name in _RUN_FILES:
         faulty: list[bool] = []
         kept: list[bool] = []
         sent = whole = 0
         for row in read_rows(data, f"{name}.jsonl"):
-            chat, previous = Chat(services), None
-            for number, (input, output) in enumerate(_turns(row["messages"])):
-                for budget in _BUDGETS:
+            chat, previous, turns = Chat(services), None, _turns(row["messages"])
+            for number, (input, output) in enumerate(turns, 1):
+                for budget in _BUDGETS if number % 5 == 0 or number == len(turns) else ():
                     context = await chat.context(input=input, max_tokens=budget)
                     faulty.append(bool(faults_in(context, input)))
-                    if budget == _BUDGET:
-                        sent, whole = sent + context.tokens, whole + context.report.tokens_before
                 await chat.record(input, output)
-                if number % 10 == 9:
-                    await chat.work()
+                if number % 20 == 0:
+                    await chat.work(JobKind.SUMMARIZE)
                 context = await chat.context(max_tokens=_BUDGET, recall_tokens=0)
+                faulty.append(bool(faults_in(context)))
+                sent, whole = sent + context.tokens, whole + context.report.tokens_before
                 if previous is not None and context.report.tokens_before > _BUDGET:
                     kept.append(context.messages[: len(previous)] == previous)
                 previous = context.messages

@@ -63,6 +63,7 @@ class ContextWindowManager:
         raise HeadKeepsMoving
 
     async def _build(self, draft: Draft, input_size: int, muted: Collection[UUID]) -> Context:
+        query = self._reminders.early_query(draft)
         tail = Tail(self._history, draft.branch, draft.family)
         # The share of recall depends on what the tail holds, and the length of the tail on that share.
         limits = None
@@ -74,7 +75,7 @@ class ContextWindowManager:
         )
         if plan.tokens > limits.room:
             raise BudgetTooSmall(draft.fixed_tokens + plan.tokens, draft.budget)
-        notes = await self._reminders.notes_for(draft, plan, draft.query(tail.entries), muted)
+        notes = await self._reminders.notes_for(draft, plan, query or draft.query(tail.entries), muted)
         context = draft.finished(plan, notes)
         await self._load_images(draft.branch, plan, context)
         _TOKENS_BEFORE.inc(context.report.tokens_before)

@@ -11,7 +11,7 @@ from app.context.summaries import SummaryNotes
 from app.embeddings.service import EmbeddingService
 from app.history.reader import History
 from app.memory.outline import read_outline
-from app.memory.recall import Recall, Scope
+from app.memory.recall import Query, Recall, Scope
 from app.offload import run_sized
 
 _LEAST_RECALL_TOKENS = 48
@@ -24,7 +24,17 @@ class Reminders:
         self._summaries = SummaryNotes(history)
         self._recall = Recall(history, embeddings)
 
-    async def notes_for(self, draft: Draft, plan: Plan, query: str | None, muted: Collection[UUID]) -> Notes:
+    def early_query(self, draft: Draft) -> Query | None:
+        """If the request shows that it will need recall, its query is embedded while the history is read."""
+        overflows = draft.fixed_tokens + draft.end_position > draft.budget
+        wanted = (
+            overflows and draft.branch.tip and draft.request.recall_tokens != 0 and draft.asks(draft.input)
+        )
+        return self._recall.begin(text) if wanted and (text := draft.query([])) else None
+
+    async def notes_for(
+        self, draft: Draft, plan: Plan, query: Query | str | None, muted: Collection[UUID]
+    ) -> Notes:
         branch, limits, notes = draft.branch, plan.limits, Notes(plan.tokens_before)
         shortened = plan.shortened if limits.recall and draft.asks(plan.entries) else []
         if not (plan.leaves_out or shortened):
@@ -50,6 +60,7 @@ class Reminders:
         tokens = min(tokens, limits.recall)
         if tokens >= _LEAST_RECALL_TOKENS and messages > 0:
             scope = Scope(plan.start_on(branch), shortened, muted_depths)
+            query = self._recall.begin(query) if isinstance(query, str) else query
             found = await self._recall.search(branch, outline, scope, query, tokens)
             notes.recall, used = await run_sized(
                 tokens * _WORK_PER_TOKEN, partial(recall_note, found, plan.entries, tokens, draft.family)

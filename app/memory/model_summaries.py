@@ -33,8 +33,10 @@ async def ask_model(
 ) -> Digest:
     """The model summariser. Bind the first three arguments to get a `Summarize`."""
     parts = [text for digest in earlier if (text := text_of_digest(digest))]
-    if not turns and len(parts) <= 1:
-        return next((digest for digest in earlier if text_of_digest(digest)), Digest([]))
+    if not (turns or parts):
+        return Digest([])
+    if not turns and len(earlier) == 1 and earlier[0].text is not None:
+        return earlier[0]
     material = [f"<earlier_summary>\n{part}\n</earlier_summary>" for part in parts]
     if turns:
         material.append(f"<conversation>\n{await asyncio.to_thread(_transcript, turns)}\n</conversation>")

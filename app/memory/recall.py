@@ -1,5 +1,6 @@
 """Finds the passages of a branch that bear on a query."""
 
+import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from app.embeddings.embedder import Vectors
 from app.embeddings.service import EmbeddingService
 from app.history.branch import Branch, Place, Turn, place_columns, visible_turns_sql
 from app.history.reader import History
@@ -15,6 +17,7 @@ from app.memory.outline import Outline
 from app.memory.ranking import Corpus, Ranking
 from app.memory.segment_cache import SegmentCache
 from app.memory.segments import Array, position_of, split_position
+from app.memory.vectors import StoredVectors
 from app.memory.words import terms_of
 from app.messages.cuts import cut_middle
 from app.messages.shapes import Role, role_of
@@ -30,15 +33,12 @@ _SPARE = 1.1  # some passages turn out to repeat others, or the window
 _MOST_FROM_THE_WINDOW = 4
 _CLEAR_WORD_SHARE = 0.3
 _CLEAR_SIMILARITY = 0.45
-# The distances are worked out here: the embedded Postgres comes with a pgvector built for AVX-512, whose
-# operators crash the server on any other x86 processor.
-_VECTORS = """
-    SELECT array_agg(number), string_agg(vector_send(vector), '')
-    FROM unnest($1::bigint[], $2::integer[]) WITH ORDINALITY AS wanted (id, ordinal, number), LATERAL (
-        SELECT vector FROM chunks WHERE indexed_turn_id = wanted.id AND ordinal = wanted.ordinal LIMIT 1
-    ) found
-"""
 _PLACES = visible_turns_sql(place_columns("t"), "t.depth = ANY($5)")
+
+
+class Query(NamedTuple):
+    text: str
+    vectors: "asyncio.Future[Vectors | None]"
 
 
 class Passage(NamedTuple):
@@ -70,9 +70,15 @@ class Recall:
         self._history = history
         self._embeddings = embeddings
         self._segments = SegmentCache(history, embeddings.model_name)
+        self._vectors = StoredVectors(history.database)
+
+    def begin(self, text: str) -> Query:
+        """Starts embedding a query, which then runs beside whatever the caller does before it searches."""
+        text = cut_middle(text, _QUERY_CHARS)
+        return Query(text, asyncio.ensure_future(self._embeddings.embed_cached([text])))
 
     async def search(
-        self, branch: Branch, outline: Outline, scope: Scope, query: str | None, tokens: int
+        self, branch: Branch, outline: Outline, scope: Scope, query: Query | None, tokens: int
     ) -> list[Passage]:
         """Best first, and a little more than `tokens`. The default query is the newest user text."""
         segments = await self._segments.through(branch, outline, min(scope.depth, branch.depth))
@@ -82,9 +88,9 @@ class Recall:
         eligible = _eligible(corpus, outline, scope)
         if query is None:
             said_by_user = np.flatnonzero(eligible & (corpus.column("role") == ROLES.index("user")))
-            query = "".join(passage.text for passage in await self._read(branch, corpus, said_by_user[-1:]))
-        query = cut_middle(query, _QUERY_CHARS)
-        if not query.strip() or not eligible.any():
+            newest = await self._read(branch, corpus, said_by_user[-1:])
+            query = self.begin(newest[0].text) if newest else None
+        if query is None or not eligible.any():
             return []
         ranking, chunks = await self._rank(corpus, eligible, query, tokens)
         positions, costs = corpus.pick(chunks, "position", "tokens")
@@ -96,22 +102,22 @@ class Recall:
         spent_before = np.cumsum((costs + EXCERPT_OVERHEAD) * wanted) - costs
         return await self._read(branch, corpus, chunks[wanted & (spent_before <= tokens * _SPARE)])
 
-    async def _rank(self, corpus: Corpus, eligible: Array, query: str, tokens: int) -> tuple[Ranking, Array]:
+    async def _rank(
+        self, corpus: Corpus, eligible: Array, query: Query, tokens: int
+    ) -> tuple[Ranking, Array]:
         """Signs in memory make a shortlist, and the stored vectors put that in its exact order."""
         has_vectors = any(segment.chunks.has_vector.any() for segment in corpus.segments)
-        vectors = await self._embeddings.embed_cached([query]) if has_vectors else None
+        vectors = await query.vectors if has_vectors else None
         vector = None if vectors is None else vectors[0]
         size, count = len(eligible), min(max(_SHORTLIST, tokens // 20), _MOST_SHORTLISTED)
-        ranking = await run_sized(size, partial(Ranking, corpus, eligible, terms_of(query), vector))
+        ranking = await run_sized(size, partial(Ranking, corpus, eligible, terms_of(query.text), vector))
         chunks = await run_sized(size, partial(ranking.best, count))
         if vector is None:
             return ranking, chunks
-        ids, ordinals = corpus.pick(chunks, "index_id", "ordinal")
-        [(numbers, sent)] = await self._history.database.fetch(_VECTORS, ids.tolist(), ordinals.tolist())
-        if numbers:
-            # pgvector sends each as four bytes of header and then big-endian floats.
-            exact = np.frombuffer(sent, ">f4").reshape(len(numbers), -1)[:, 1:].astype(np.float32)
-            ranking.similarity[chunks[np.array(numbers) - 1]] = np.einsum("ij,j->i", exact, vector)
+        chunks = chunks[corpus.pick(chunks, "has_vector")[0]]
+        index_ids, ordinals = corpus.pick(chunks, "index_id", "ordinal")
+        exact = await self._vectors.similarities(index_ids, ordinals, vector)
+        ranking.similarity[chunks] = np.where(np.isnan(exact), ranking.similarity[chunks], exact)
         return ranking, await run_sized(size, partial(ranking.best, count))
 
     async def _read(self, branch: Branch, corpus: Corpus, chunks: Array) -> list[Passage]:

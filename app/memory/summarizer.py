@@ -47,7 +47,7 @@ class Summarizer:
         recent_from = tip.messages_through - policy.keep_recent_messages
         older = [place for place in newest if place.messages_through <= recent_from]
         end = older[0] if older else newest[0] if forced and newest else None
-        step = 1 if forced or not outline.rolling else policy.summary_every_turns
+        step = 0 if forced else policy.summary_every_turns if outline.rolling else 1
         if end is None or end.depth - last < step:
             return []
         if policy.summary_model is None:
@@ -83,7 +83,9 @@ class Summarizer:
                 if node.rank is None and outline.rolling:
                     # Of the older rolling summaries, prompts use only a model's.
                     await connection.execute(
-                        "DELETE FROM summaries WHERE id = $1 AND model IS NULL", outline.rolling.id
+                        "DELETE FROM summaries WHERE id = $1 AND (model IS NULL OR end_depth = $2)",
+                        outline.rolling.id,
+                        end.depth,
                     )
 
         tree = Tree(outline.floor, branch.policy.summary_chunk_messages, summarize, save)

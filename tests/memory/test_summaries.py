@@ -110,3 +110,11 @@ async def test_a_slow_summary_does_not_bring_back_erased_text(chat, summary_upst
         await job
     query = "SELECT count(*) FROM summaries WHERE conversation_id = $1"
     assert await chat.services.database.fetchval(query, (await chat.branch()).conversation_id) == 0
+
+
+async def test_summarising_now_uses_the_summariser_of_today(chat, summary_upstream):
+    await small_talk(chat, 12)
+    await chat.work("summarize")
+    await chat.set_policy(summary_model=summary_upstream.model("By the model.").name)
+    await chat.work("summarize_now")
+    assert await chat.summary() == {"text": "By the model.", "through_turn": 10}
