@@ -8,11 +8,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.errors import PayloadTooLarge
 from app.settings import Settings
 from app.web.errors import TooManyLargeBodies, UploadStalled
+from app.web.json_values import ValueCounter
 
 _IMPORT_PATH = re.compile(r"/api/sessions/[^/]+/import")
 _SMALL_BYTES = 1024 * 1024
 _FULL_BODIES_AT_ONCE = 16
 _STALL_SECONDS = 60
+_MOST_VALUES = 1_000_000
 
 
 class BodyLimit:
@@ -36,6 +38,7 @@ class BodyLimit:
         self._check_size(declared, is_import)
         received = held = 0
         is_whole = False
+        values = ValueCounter()
 
         async def receive_counted() -> Message:
             nonlocal received, held, is_whole
@@ -46,7 +49,12 @@ class BodyLimit:
             size = len(message.get("body", b""))
             received += size
             self._check_size(received, is_import)
-            if received > _SMALL_BYTES and not is_import:  # an import goes to disk
+            if is_import:  # it goes to disk, and is parsed a line at a time
+                return message
+            values.feed(message.get("body", b""))
+            if values.count > _MOST_VALUES:
+                raise PayloadTooLarge(f"The body holds over {_MOST_VALUES:,} JSON values. Send fewer.")
+            if received > _SMALL_BYTES:
                 if size > self._free_bytes:
                     raise TooManyLargeBodies
                 self._free_bytes -= size

@@ -1,11 +1,15 @@
 import asyncio
+import json
 from contextlib import AsyncExitStack
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from app.settings import Settings
 from app.web.body_limit import BodyLimit
 from app.web.errors import TooManyLargeBodies, UploadStalled
+from app.web.json_values import ValueCounter
 from tests.support.sessions import SessionClient, eventually, ok, problem
 
 MEGABYTE = b" " * 1024 * 1024
@@ -46,6 +50,22 @@ async def test_an_import_has_its_own_limit(make_site):
     assert "ANTIECHO_MAX_IMPORT_BYTES" in problem(refused, 413, "payload_too_large")["detail"]
     assert (await session.http.post(f"{session.path}/import", content=parts(line, 3))).is_success
     assert len(await session.messages()) == 3
+
+
+async def test_millions_of_values_are_refused_but_not_a_text_that_looks_like_them(session):
+    values = [[]] * 600_000
+    refused = await session.submit(input="Hi.", output="Hello.", metadata={"values": values})
+    assert "JSON values" in problem(refused, 413, "payload_too_large")["detail"]
+    await session.record("Hi.", "Hello.", metadata={"text": json.dumps({"values": values})})
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text('\\",[{a'), min_size=1), st.integers(1, 5))
+def test_values_are_counted_wherever_the_body_is_cut(texts, part_size):
+    body, counter = json.dumps(texts).encode(), ValueCounter()
+    for start in range(0, len(body), part_size):
+        counter.feed(body[start : start + part_size])
+    assert counter.count == len(texts)
 
 
 async def test_large_bodies_share_a_budget_and_give_it_back():
