@@ -1,6 +1,6 @@
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from functools import partial
 from hashlib import sha256
 from tempfile import TemporaryFile
@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from app.turns.transfer.export import export_session
 from app.turns.transfer.importing import Imported, stage_file, store_staged
+from app.turns.transfer.spool import spooled
 from app.turns.transfer.staging import Staging
 from app.web.calls import Reading, Writing
 from app.web.responses import write_response
@@ -23,38 +24,29 @@ router = json_router("Export and import")
 
 _JSON_LINES = "application/x-ndjson"
 _FILE: dict[str, Any] = {"content": {_JSON_LINES: {"schema": {"type": "string", "format": "binary"}}}}
-_CHUNK_BYTES = 256 * 1024
 
 
-class _FileResponse(StreamingResponse):
-    """Closes its file however the download ends."""
+class _Download(StreamingResponse):
+    """Closes `resources` however the download ends."""
 
     media_type = _JSON_LINES
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self._file = file
+    def __init__(self, chunks: AsyncIterator[bytes], name: str, resources: AsyncExitStack) -> None:
         disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
-        headers = {"Content-Length": str(file.tell()), "Content-Disposition": disposition}
-        super().__init__(self._chunks(), headers=headers)
+        super().__init__(chunks, headers={"Content-Disposition": disposition})
+        self._resources = resources
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._file:
+        async with self._resources:
             await super().__call__(scope, receive, send)
-
-    async def _chunks(self) -> AsyncIterator[bytes]:
-        self._file.seek(0)
-        while chunk := await asyncio.to_thread(self._file.read, _CHUNK_BYTES):
-            yield chunk
 
 
 @router.get("/export", response_class=Response, responses={200: _FILE})
 async def export(call: Reading) -> Response:
     """The whole tree with its ignore flags and the policy, as JSON Lines. Forgotten turns are left out."""
-    with ExitStack() as on_failure:
-        file = on_failure.enter_context(TemporaryFile())
-        await export_session(call.services.history, call.ref, file)
-        on_failure.pop_all()
-    return _FileResponse(file, f"{call.ref.session_id}.jsonl")
+    resources = AsyncExitStack()
+    chunks = await resources.enter_async_context(spooled(export_session(call.services.history, call.ref)))
+    return _Download(chunks, f"{call.ref.session_id}.jsonl", resources)
 
 
 @router.post("/import", response_model=Imported, openapi_extra={"requestBody": _FILE | {"required": True}})

@@ -4,10 +4,12 @@ from io import BytesIO
 import pytest
 
 from app.errors import PayloadTooLarge
+from app.turns.transfer.export import export_session
 from app.turns.transfer.importing import stage_file
+from app.turns.transfer.spool import spooled
 from app.turns.transfer.staging import Staging
 from tests.forgetting.steps import archive, chat, erase, export, picture, said, upload
-from tests.support.sessions import SessionClient, ok, problem
+from tests.support.sessions import SessionClient, eventually, ok, problem
 
 REPLY = "Your parcel left the Hamburg depot this morning and arrives on Friday."
 CHAT = [{"role": "user", "content": "Where is my parcel?"}, {"role": "assistant", "content": REPLY}]
@@ -156,3 +158,26 @@ async def test_one_document_is_bounded_but_a_file_of_lines_is_not(services):
         stage_file(BytesIO(json.dumps(messages, indent=1).encode()), staging, max_body_bytes=50_000)
     stage_file(BytesIO("\n".join(map(json.dumps, messages)).encode()), staging, max_body_bytes=50_000)
     assert staging.turn_count == 20
+
+
+async def test_an_export_is_one_snapshot(session, services):
+    await chat(session, 2)
+    source = export_session(services.history, session.ref)
+    header = await anext(source)
+    await erase(session)
+    ok(await upload(session, header + b"".join([chunk async for chunk in source])))
+    assert await said(session) == ["q1", "a1", "q2", "a2"]
+
+
+async def test_a_reader_that_waits_holds_no_transaction(session, services, sql):
+    await chat(session, 2)
+
+    async def is_released():
+        return await sql.fetchval(
+            "SELECT count(*) = 0 FROM pg_stat_activity"
+            " WHERE datname = current_database() AND state = 'idle in transaction'"
+        )
+
+    async with spooled(export_session(services.history, session.ref)) as chunks:
+        await eventually(is_released, seconds=20)
+        assert b"".join([chunk async for chunk in chunks]).count(b"\n") == 3

@@ -1,8 +1,8 @@
-"""Writes a session to a file, as it stands at one moment and without what is forgotten."""
+"""A session as JSON Lines, as it stands at one moment and without what is forgotten."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from typing import Any
 from uuid import UUID
 
 from app.history.bodies import Body
@@ -32,20 +32,20 @@ _PARENTS_FIRST = f"""
 """
 
 
-async def export_session(history: History, ref: SessionRef, file: IO[bytes]) -> None:
-    """To a file and not to the caller, so that a slow reader holds no database connection."""
+async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[bytes, None]:
+    """Holds a database connection until it ends, so give it to callers through `spooled`."""
     async with (
         history.database.connection() as connection,
         connection.transaction(isolation="repeatable_read", readonly=True),
     ):
         session = await history.session(ref, via=connection)
         session.require_saved()
-        await asyncio.to_thread(_write, file, [await _header(connection, session)])
+        yield _encoded([await _header(connection, session)])
         lines = _TurnLines(history, connection, session.id)
         cursor = await connection.cursor(_PARENTS_FIRST, session.id)
         while records := await cursor.fetch(_TURNS_PER_READ):
             for rows in _in_bounded_runs([TurnRow(**record) for record in records]):
-                await asyncio.to_thread(_write, file, await lines.of(rows))
+                yield await asyncio.to_thread(_encoded, await lines.of(rows))
 
 
 async def _header(connection: Connection, session: Session) -> dict[str, Any]:
@@ -116,8 +116,8 @@ def _in_bounded_runs(rows: list[TurnRow]) -> Iterator[list[TurnRow]]:
             start, tokens = end, 0
 
 
-def _write(file: IO[bytes], lines: Sequence[dict[str, Any]]) -> None:
+def _encoded(lines: Sequence[dict[str, Any]]) -> bytes:
     data = b"".join(codec.encode(line) + b"\n" for line in lines)
     for raw, escaped in _LINE_BREAKS.items():
         data = data.replace(raw, escaped)
-    file.write(data)
+    return data
