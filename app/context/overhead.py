@@ -32,7 +32,7 @@ def _tools_tokens(request: ContextRequest, family: ModelFamily) -> int:
     tools = request.tools or []
     if not family.exact:  # most chat templates print the JSON itself
         return text_tokens(codec.encode(tools).decode(), family)
-    return text_tokens(tools_text(tools, one_line_objects=family.one_line_objects), family)
+    return text_tokens(tools_text(tools, terse=family.terse_schemas), family)
 
 
 def _choice_tokens(request: ContextRequest, family: ModelFamily) -> int:

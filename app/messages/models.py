@@ -48,7 +48,7 @@ class ModelFamily:
     reply_priming: int = 3
     tools_overhead: int = 5
     call_overhead: int = 5
-    one_line_objects: bool = True
+    terse_schemas: bool = True
     wraps_parallel_calls: bool = True
     margin: float = 1.0
 
@@ -59,9 +59,9 @@ class ModelFamily:
 
 _GPT_4O = ModelFamily()
 _O_SERIES = ModelFamily(
-    images=TiledImages(75, 150), reply_priming=2, tools_overhead=8, call_overhead=11, one_line_objects=False
+    images=TiledImages(75, 150), reply_priming=2, tools_overhead=8, call_overhead=11, terse_schemas=False
 )
-_GPT_5 = replace(_O_SERIES, images=TiledImages(70, 140), tools_overhead=86)
+_GPT_5 = replace(_O_SERIES, images=TiledImages(70, 140), tools_overhead=88)
 _UNKNOWN = replace(
     _GPT_5, images=PatchedImages(1.2), reply_priming=8, wraps_parallel_calls=False, margin=1.25
 )

@@ -6,12 +6,15 @@ from app.messages import codec
 
 _UNSHOWN = ("required", "additionalProperties")
 _NAMED_SCHEMAS = ("properties", "$defs", "definitions")
+# Only `default` is known to be shown. The others are counted in case they are.
+_REMARKS = ("default", "examples", "format", "pattern", "minimum", "maximum")
 _MAX_REFERENCES = 200
 _MAX_DEPTH = 30
 
 
-def tools_text(tools: list[dict[str, Any]], *, one_line_objects: bool) -> str:
-    declarations = "".join(_declaration(tool, one_line_objects) for tool in tools)
+def tools_text(tools: list[dict[str, Any]], *, terse: bool) -> str:
+    """Older models get the `terse` form: plain objects on one line, and one `//` for a whole comment."""
+    declarations = "".join(_declaration(tool, terse) for tool in tools)
     return f"namespace functions {{\n\n{declarations}}} // namespace functions"
 
 
@@ -24,24 +27,26 @@ def response_format_text(response_format: dict[str, Any]) -> str:
     return f"# Response Formats\n\n## {fields.get('name')}\n\n{_comment(fields.get('description'))}{schema}"
 
 
-def _declaration(tool: dict[str, Any], one_line_objects: bool) -> str:
+def _declaration(tool: dict[str, Any], terse: bool) -> str:
     function = _object(tool.get("function")) or tool
     if tool.get("type", "function") != "function" or "name" not in function:
         return f"{_json(tool)}\n\n"
     schema = _object(function.get("parameters") or function.get("input_schema"))
     parameters = ""
     if schema.get("properties"):
-        written = _TypeWriter(schema, one_line_objects).type_of(schema, 0)
+        written = _TypeWriter(schema, terse).type_of(schema, 0)
         parameters = f"_: {_comment(schema.get('description'))}{written}"
-    return f"{_comment(function.get('description'))}type {function['name']} = ({parameters}) => any;\n\n"
+    return (
+        f"{_comment(function.get('description'), terse)}type {function['name']} = ({parameters}) => any;\n\n"
+    )
 
 
 class _TypeWriter:
     """JSON Schema as TypeScript. References are written out, up to a limit, since they may be circular."""
 
-    def __init__(self, root: dict[str, Any], one_line_objects: bool) -> None:
+    def __init__(self, root: dict[str, Any], terse: bool) -> None:
         self._definitions = _object(root.get("definitions")) | _object(root.get("$defs"))
-        self._one_line_objects = one_line_objects
+        self._terse = terse
         self._open: set[str] = set()
         self._references = 0
 
@@ -78,11 +83,11 @@ class _TypeWriter:
         fields = []
         for name, value in schema["properties"].items():
             field = _object(value)
-            before = _comment(field.get("title")) + _comment(field.get("description"))
-            after = f" // default: {_json(field['default'])}" if field.get("default") is not None else ""
+            before = "".join(_comment(field.get(key), self._terse) for key in ("title", "description"))
+            after = "".join(f" // {key}: {_json(field[key])}" for key in _REMARKS if key in field)
             mark = "" if name in required else "?"
             fields.append((before, f"{name}{mark}: {self.type_of(field, depth + 1)}", after))
-        if self._one_line_objects and not any(before or after for before, _, after in fields):
+        if self._terse and not any(before or after for before, _, after in fields):
             return "{ " + ", ".join(field for _, field, _ in fields) + " }"
         return "{\n" + "".join(f"{before}{field},{after}\n" for before, field, after in fields) + "}"
 
@@ -99,8 +104,10 @@ def _shown(schema: Any, keys_are_names: bool = False) -> Any:
     }
 
 
-def _comment(text: Any) -> str:
-    return f"// {text}\n" if text else ""
+def _comment(text: Any, terse: bool = True) -> str:
+    if not text:
+        return ""
+    return f"// {text}\n" if terse else "".join(f"// {line}\n" for line in str(text).splitlines())
 
 
 def _object(value: Any) -> dict[str, Any]:

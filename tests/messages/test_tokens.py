@@ -84,7 +84,7 @@ def test_tools_are_written_as_the_model_sees_them():
     unit = {"enum": ["c", "f"], "description": "The unit"}
     schema = {"properties": {"city": {"type": "string"}, "unit": unit}, "required": ["city"]}
     tool = {"type": "function", "function": {"name": "weather", "description": "Looks", "parameters": schema}}
-    assert tools_text([tool], one_line_objects=True) == (
+    assert tools_text([tool], terse=True) == (
         "namespace functions {\n\n// Looks\ntype weather = (_: {\ncity: string,\n// The unit\n"
         'unit?: "c" | "f",\n}) => any;\n\n} // namespace functions'
     )
