@@ -47,7 +47,8 @@ def test_from_a_wheel(folder, clone):
 
 
 def test_from_a_git_url(folder, clone):
-    assert_demo_shows_the_main_job(demo_after_installing(f"antiecho[local] @ git+{clone.as_uri()}", folder))
+    url = clone.as_uri().replace("file://", "git+file://localhost")  # an older pip wants a host
+    assert_demo_shows_the_main_job(demo_after_installing(f"antiecho[local] @ {url}", folder))
 
 
 def test_the_dockerfiles_steps_make_an_install_that_works_offline(folder, clone):
