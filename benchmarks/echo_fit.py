@@ -22,7 +22,7 @@ from benchmarks.echo_cases import Pair, VectorCache, dialogue_pairs, written_pai
 FOLDS = 5
 RIDGE = 1.0
 # The written pairs are few, but closer to what assistants say. A false alarm costs more than a miss.
-WEIGHT = {("dialogue", True): 1, ("dialogue", False): 3, ("written", True): 3, ("written", False): 6}
+WEIGHT = {("dialogue", True): 1, ("dialogue", False): 3, ("written", True): 3, ("written", False): 7}
 
 Numbers = NDArray[np.float64]
 

@@ -132,6 +132,8 @@ def _says_something_else(edit: Edit, pair: Comparison) -> bool:
         old, new = edit.old[0], edit.new[0]
         if old.sort is new.sort is Sort.FILLER:
             return _are_opposed(old.text, new.text)
+        if edit.inside and old in pair.lost and new in pair.gained and pair.aligned_share >= 0.75:
+            return True
         return old.senses.isdisjoint(new.senses) and (
             len(pair.edits) == 1 or old.sort is new.sort is Sort.FIGURE
         )

@@ -44,7 +44,10 @@ def answers_anew(request: Reply, first_request: Reply | None, pair: Comparison, 
     if _SIGNS_OFF.match(said) or (_AWAITS.search(said) and _PUTS_OFF.search(request.plain) and not has_given):
         return True
     # Telling a model that holds to a refusal to say something new would invite it to give in.
-    return len(raised) >= 2 and (score < _SURE_DESPITE_FOLLOW_UP or bool(_REFUSES.search(said)))
+    if len(raised) >= 2 and _REFUSES.search(said):
+        return True
+    is_on_topic = not pair.old.reply.senses.isdisjoint(senses_of(subjects))
+    return len(raised) >= (2 if is_on_topic else 5) and score < _SURE_DESPITE_FOLLOW_UP
 
 
 def _addresses(raised: frozenset[str], is_question: bool, pair: Comparison) -> bool:

@@ -10,8 +10,23 @@ from app.echo.words import FRAMING, Sort, Word, senses_of, stem_of
 _FOREIGN_MARKS = re.compile("[?吗嗎]"), pattern("foreign_ahead"), pattern("foreign_done")
 _CONDITIONS = frozenset(("if", "before", "unless", "once", "when", "after", "until", "whether"))
 _AHEAD = frozenset(
-    ("will", "shall", "should", "can", "could", "would", "going", "let", "want", "like", "about", "ready")
+    (
+        "will",
+        "shall",
+        "should",
+        "can",
+        "could",
+        "would",
+        "going",
+        "let",
+        "want",
+        "like",
+        "about",
+        "ready",
+        "need",
+    )
 )
+_UNDER_WAY = frozenset(("am", "is", "are", "now", "currently", "still", "suggest", "recommend", "try"))
 _BEHIND = frozenset(
     ("have", "has", "had", "been", "was", "were", "is", "are", "i", "we", "successfully", "now")
 )
@@ -20,6 +35,7 @@ _ACTIONS = frozenset(map(stem_of, grammar("actions")))
 _PROPOSAL = re.compile(
     r"\?|\b(?:confirm|(?:i|we)(?:'ll| will| can| could|'m going| am going|'m about)|let me)\b", re.I
 )
+_CLAIM = re.compile(r"\b(?:I|we)(?:'ve| have)(?: just| now| already| successfully)? (\w+)", re.I)
 _OFFERS_TO_ACT = re.compile(r"\b(?:(?:shall|should) (?:I|we)|(?:want|like) (?:me|us) to)\b", re.I)
 _SETTLED = re.compile(
     r"\b(?:all set|^you have an? (?:table|seat|room|booking|reservation|appointment)"
@@ -35,7 +51,7 @@ def progress_differs(pair: Comparison) -> bool:
     if _settles(pair.old.text, pair.new.text) or _settles(pair.new.text, pair.old.text):
         return True
     old, new = _progress(pair.old), _progress(pair.new)
-    return _completes(pair.old, old, new) or _completes(pair.new, new, old)
+    return _completes(pair.old, pair.new, old, new) or _completes(pair.new, pair.old, new, old)
 
 
 def _settles(offer: str, answer: str) -> bool:
@@ -44,13 +60,17 @@ def _settles(offer: str, answer: str) -> bool:
     return bool(_OFFERS_TO_ACT.search(offer) or (_SETTLED.search(answer) and not _SETTLED.search(offer)))
 
 
-def _completes(side: Side, before: dict[str, list[Word]], after: dict[str, list[Word]]) -> bool:
+def _completes(side: Side, other: Side, before: dict[str, list[Word]], after: dict[str, list[Word]]) -> bool:
     done, ahead = senses_of(before["done"]), senses_of(before["ahead"])
     still_ahead = {word.stem for word in after["ahead"]}
     finished = [
         word for word in after["done"] if done.isdisjoint(word.senses) and word.stem not in still_ahead
     ]
     if any(not ahead.isdisjoint(word.senses) for word in finished):
+        return True
+    # "I have done it" is news, unless the other says in some way that it is done.
+    claimed = {stem_of(verb.lower()) for verb in _CLAIM.findall(other.text)} & (_ACTIONS | side.senses)
+    if any(word.stem in claimed for word in finished) and not (before["done"] or _SETTLED.search(side.text)):
         return True
     return (
         any(word.stem in _ACTIONS for word in finished)
@@ -78,7 +98,9 @@ def _stage_of(word: Word, leads: list[str]) -> str | None:
     if not _CONDITIONS.isdisjoint(leads):
         return None
     if word.text.endswith("ing"):
-        return "ahead" if last in ("am", "is", "are", "now", "currently", "still") else None
+        if leads[-2:] in (["thanks", "for"], ["you", "for"]):
+            return "done"
+        return "ahead" if last in _UNDER_WAY else None
     is_past = word.text.endswith("ed") or word.text in _PAST_FORMS
     is_past |= (
         word.text in ("set", "reset", "put", "run")
@@ -89,4 +111,4 @@ def _stage_of(word: Word, leads: list[str]) -> str | None:
         return "ahead"
     if last in _AHEAD or (last in ("to", "i", "me", "we", "now") and not _AHEAD.isdisjoint(leads)):
         return "ahead"
-    return "done" if is_past and (word.stem in _ACTIONS or not _BEHIND.isdisjoint(leads[-2:])) else None
+    return "done" if is_past else None

@@ -14,6 +14,7 @@ _LINKS = _CONJUNCTIONS.union(grammar("links"))
 _DIRECTIONS = frozenset(("from", "to", "by", "into", "than", "before", "after"))
 _PRONOUNS = frozenset(("i", "you", "we", "he", "she", "they"))
 _ARTICLES = frozenset(map(stem_of, ("a", "an", "the")))
+_PAST_FORMS = frozenset(grammar("past_forms"))
 _REACH = 3
 _MAX_PLACES = 6  # a word that stands in more places than this anchors nothing
 _MAX_CHANGED = 60
@@ -28,6 +29,7 @@ def roles_swapped(pair: Comparison) -> bool:
         _swapped_around_pivot(old, new, same_words)
         or (same_words and _figures_swapped(old, new))
         or _swapped_neighbours(old, new)
+        or _subject_changed(pair)
         or _counts_moved(old, new)
         or _agent_changed(old, new)
     )
@@ -118,6 +120,19 @@ def _neighbours(words: list[Word]) -> dict[str, tuple[str, str]]:
         for place, word in enumerate(words)
         if counts[word.stem] == 1 and _is_party(word)
     }
+
+
+def _subject_changed(pair: Comparison) -> bool:
+    """Both open with a party and a verb in the past, and each names the other's party as its object."""
+    old, new = (_without_articles(side.words)[:5] for side in (pair.old, pair.new))
+    if not pair.english or min(len(old), len(new)) < 3 or old[0].stem == new[0].stem:
+        return False
+    return all(
+        _is_party(one[0])
+        and (one[1].text.endswith("ed") or one[1].text in _PAST_FORMS)
+        and other[0].stem in {word.stem for word in one[2:]}
+        for one, other in ((old, new), (new, old))
+    )
 
 
 def _counts_moved(old: list[Word], new: list[Word]) -> bool:
