@@ -38,8 +38,10 @@ async def open_or_join(call: SessionCall, chat: ChatRequest) -> TurnResult:
     services = call.services
     session = await services.history.session(call.ref)
     key = call.key or await _made_key(call, chat, session)
+    messages = chat.fields.messages
     request = TurnRequest.model_construct(
-        input=without_system(chat.fields.messages),
+        # System messages alone are a whole history too. Alignment leaves them out.
+        input=without_system(messages) or (messages if chat.options.history == "full" else []),
         history=chat.options.history,
         on_busy=chat.options.on_busy,
         lease_seconds=services.settings.gateway_lease_seconds,

@@ -11,6 +11,7 @@ _STRIPPED_IMAGE = re.compile(
     r"\[(?:\w{1,12} ){0,2}(?:image|screenshot)s?(?:[\w ]{0,30} (?:removed|omitted|stripped)[^\]\n]{0,60})?\]",
     re.IGNORECASE,
 )
+_LONGEST_CAPTION = 100_000  # a longer text is not searched, since that would stall other requests
 _SEPARATOR = b"\xff"  # in no UTF-8 text
 
 
@@ -32,7 +33,7 @@ def identity_of(message: Message) -> bytes:
         for call in calls_of(message):
             fields += (call.id, call.name, _same_when_reserialised(call.arguments))
     else:
-        text = _STRIPPED_IMAGE.sub("", text) if "[" in text else text
+        text = _STRIPPED_IMAGE.sub("", text) if len(text) <= _LONGEST_CAPTION else text
         fields = [role, text.strip(), answered_call_id(message) or ""]
     return _SEPARATOR.join([field.encode("utf-8", "surrogatepass") for field in fields])
 

@@ -80,7 +80,7 @@ class _Search:
 
     async def match(self) -> Match | None:
         """Each step reads more, and the usual request needs only the first."""
-        if self.branch.conversation_id == UNSAVED or not self.messages:
+        if self.branch.conversation_id == UNSAVED:
             return None
         self.turns = (await self._on_branch(_TAIL, len(self.messages) + 1))[::-1]
         match = await self._best()

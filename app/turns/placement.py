@@ -22,7 +22,7 @@ class Placement(NamedTuple):
 async def place_input(
     history: History, branch: Branch, session: Session, messages: list[Message], mode: HistoryMode
 ) -> Placement:
-    if mode == "new":
+    if mode == "new" or not messages:
         return Placement(branch, messages)
     parent_id, new = await align(history.database, branch, without_system(messages))
     if parent_id != (branch.tip.id if branch.tip else None):

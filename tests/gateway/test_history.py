@@ -60,6 +60,14 @@ async def test_forgotten_history_stays_out(chat, keeps_the_command, undo_seconds
     assert len(await chat.all_turns()) == len(await chat.session.turns()) == 3
 
 
+async def test_a_request_of_only_a_system_message_gets_no_history(chat):
+    await chat.say("Hi")
+    prompt = [{"role": "system", "content": "Write a greeting."}]
+    await chat.send(prompt)
+    assert chat.last_prompt == prompt
+    assert (await chat.all_turns())[-1]["input"] == []
+
+
 async def test_an_undone_forget_comes_back(chat):
     first = await chat.say("My code is 4711.")
     await chat.say("/forget")
