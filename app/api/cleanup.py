@@ -4,8 +4,8 @@ from pydantic import Field
 from app.messages.fields import RequestModel
 from app.policy import RetentionDays
 from app.turns.control.cleanup_jobs import CleanupJob, get_cleanup, start_cleanup
-from app.web.calls import services_of
-from app.web.responses import JsonResponse
+from app.web.calls import KeyHeader, idempotency_key, services_of
+from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router
 
 router = json_router("Operations", prefix="/api/admin")
@@ -19,12 +19,16 @@ class CleanupRequest(RequestModel):
 
 
 @router.post("/cleanup", status_code=202, response_model=CleanupJob)
-async def clean_up(request: Request, body: CleanupRequest | None = None) -> Response:
+async def clean_up(request: Request, body: CleanupRequest | None = None, key: KeyHeader = None) -> Response:
     """Has a worker erase expired forgets and archive idle sessions, of all tenants. Needs an admin key."""
     services, body = services_of(request), body or CleanupRequest()
-    job = await start_cleanup(services.database, body.retention_days, body.dry_run)
+    job, replayed = await start_cleanup(
+        services.database, body.retention_days, body.dry_run, idempotency_key(key)
+    )
     services.nudger.nudge()
-    return JsonResponse(job, 202, {"Location": f"/api/admin/jobs/{job['id']}"})
+    response = write_response(job, replayed, 202)
+    response.headers["Location"] = f"/api/admin/jobs/{job['id']}"
+    return response
 
 
 @router.get("/jobs/{job_id}", response_model=CleanupJob)

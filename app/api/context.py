@@ -1,20 +1,16 @@
 from fastapi import Response
-from typing_extensions import TypedDict
 
 from app.context.request import ContextJson, ContextRequest
 from app.history.sessions import Session
 from app.jobs.queue import JobKind, enqueue
+from app.messages.fields import NoFields
 from app.storage.database import Connection
+from app.turns.control.outcome import Outcome
 from app.web.calls import Reading, Writing
 from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router
 
 router = json_router("Context")
-
-
-class Accepted(TypedDict):
-    success: bool
-    message: str
 
 
 @router.post("/context", response_model=ContextJson)
@@ -24,13 +20,13 @@ async def build_context(call: Reading, body: ContextRequest | None = None) -> Re
     return JsonResponse(context.to_json())
 
 
-@router.post("/summarize", status_code=202, response_model=Accepted)
-async def summarize(call: Writing) -> Response:
+@router.post("/summarize", status_code=202, response_model=Outcome)
+async def summarize(call: Writing, body: NoFields | None = None) -> Response:
     """Summarises now, whatever the thresholds. The session shows it once `pending_jobs` is 0."""
     written = await call.services.writer.write(call.ref, _queue_summary, call.retry("summarize"))
     return write_response(written.response, written.replayed, 202)
 
 
-async def _queue_summary(connection: Connection, session: Session) -> Accepted:
+async def _queue_summary(connection: Connection, session: Session) -> Outcome:
     await enqueue(connection, session.id, JobKind.SUMMARIZE_NOW)
     return {"success": True, "message": "A summary is on its way."}

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 
 from app.errors import InvalidRequest, describe_invalid
 from app.history.sessions import Session
-from app.messages.fields import JsonObject, RequestModel
+from app.messages.fields import JsonObject, NoFields, RequestModel
 from app.messages.shapes import Message
 from app.storage.database import Connection
 from app.turns.control import branching, erasing, forgetting, ignoring, popping, tools
@@ -31,10 +31,6 @@ class HeadRequest(RequestModel):
 
 class ForgetRequest(RequestModel):
     keep_last: int = Field(0, ge=0, le=2**31 - 1, description="Turns of the active branch that stay.")
-
-
-class NoFields(RequestModel):
-    pass
 
 
 @router.post("/sessions/{sid}/head", response_model=branching.HeadMoved)

@@ -1,7 +1,8 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from uuid import UUID
 
 from fastapi import Query, Response
+from pydantic import Field
 
 from app.echo.verdict import Verdict
 from app.messages.shapes import Message
@@ -19,6 +20,10 @@ router = json_router("Turns")
 
 class TurnPaging(Paging):
     branch: Literal["active", "all"] = "active"
+
+
+class MessagePaging(Paging):
+    last: int | None = Field(None, ge=0, description="Only this many of the newest.")
 
 
 @router.post("/turns", status_code=201, response_model=TurnJson)
@@ -39,7 +44,7 @@ async def complete_turn(call: Writing, turn_id: UUID, body: CompleteRequest) -> 
 @router.post("/turns/{turn_id}/fail", response_model=TurnJson)
 async def fail_turn(call: Writing, turn_id: UUID, body: FailRequest) -> Response:
     """Frees the session. The same key opens the turn again."""
-    return await _respond(call, await call.services.leases.fail(call.ref, turn_id, body))
+    return await _respond(call, await call.services.leases.fail(call.ref, turn_id, body, call.key))
 
 
 @router.post("/turns/{turn_id}/heartbeat", response_model=TurnJson)
@@ -62,13 +67,12 @@ async def get_turn(call: Reading, turn_id: UUID) -> Response:
 
 
 @router.get("/messages", response_model=Page[Message])
-async def list_messages(call: Reading, last: Annotated[int | None, Query(ge=0)] = None) -> Response:
-    """The active branch's visible messages, oldest first and uncompacted."""
-    page: Page[Any] = {
-        "items": await reading.visible_messages(call.services.history, call.ref, last),
-        "next": None,
-    }
-    return JsonResponse(page)
+async def list_messages(call: Reading, paging: Annotated[MessagePaging, Query()]) -> Response:
+    """The active branch's visible messages, uncompacted. One page, unless `limit` is given."""
+    messages = await reading.visible_messages(call.services.history, call.ref, paging.last)
+    if "limit" not in call.request.query_params:
+        paging.limit = len(messages)
+    return JsonResponse(paging.page_of_list(messages))
 
 
 @router.post("/echo-check", response_model=Verdict)

@@ -24,6 +24,11 @@ class Body:
     size: int = 0
     _derived: dict[Hashable, Any] = field(default_factory=dict)
 
+    @property
+    def echo_kind(self) -> str | None:
+        echo = self.details.get("echo", {})
+        return echo.get("kind") if echo.get("is_echo") else None
+
     def memo(self, key: Hashable, derive: Callable[[], T]) -> T:
         """Keeps what is derived from this body, such as token counts, for as long as it is cached."""
         if key not in self._derived:

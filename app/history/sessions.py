@@ -36,6 +36,7 @@ class Session:
     branch: Branch
     now: datetime
     next_number: int = 1
+    is_head_forgotten: bool = False
     open_turn: OpenTurn | None = None
     waiter_ids: tuple[int, ...] = ()
     seen_key: SeenKey | None = None
@@ -52,6 +53,11 @@ class Session:
     def policy(self) -> Policy:
         return self.branch.policy
 
+    @property
+    def visible_head_id(self) -> UUID | None:
+        """New turns go below a forgotten head, but it is no turn that a caller could name."""
+        return self.branch.tip.id if self.branch.tip and not self.is_head_forgotten else None
+
     def require_saved(self) -> None:
         if self.id == UNSAVED:
             raise SessionNotFound
@@ -59,6 +65,7 @@ class Session:
 
 _SESSION = f"""
     SELECT {place_columns("head")}, c.id AS conversation_id, c.version, c.next_number, c.policy, now(),
+        head.forget_id IS NOT NULL AS is_head_forgotten,
         (SELECT turn_ids FROM ignore_sets WHERE id = head.ignore_set_id) AS ignored,
         open.id AS open_id, open.lease_expires_at > now() AS open_is_live,
         ARRAY(SELECT id FROM waiters WHERE conversation_id = c.id AND expires_at > now() ORDER BY id) AS line,
@@ -93,6 +100,7 @@ async def load_session(
         branch=branch,
         now=row["now"],
         next_number=row["next_number"],
+        is_head_forgotten=row["is_head_forgotten"],
         open_turn=OpenTurn(row["open_id"], row["open_is_live"]) if row["open_id"] else None,
         waiter_ids=tuple(row["line"]),
         seen_key=SeenKey(row["fingerprint"], row["key_turn_id"], row["response"])

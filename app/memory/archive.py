@@ -13,7 +13,7 @@ from app.storage.database import Connection, Database
 _BLOCK_TURNS = 200
 _BLOCK_BYTES = 256 * 1024
 
-_DAYS = "coalesce($2::int, (c.policy->>'retention_days')::int, $3::int)"
+_DAYS = "coalesce($1::int, (c.policy->>'retention_days')::int, $2::int)"
 _IS_DUE = f"""
     c.archived_at IS NULL AND (
         {_DAYS} = 0
@@ -62,11 +62,9 @@ async def changing(database: Database, conversation_id: int) -> AsyncIterator[Co
         yield connection
 
 
-async def idle_sessions(database: Database, tenant: str | None, retention: Retention) -> list[int]:
+async def idle_sessions(database: Database, retention: Retention) -> list[int]:
     found: list[int] = await database.fetchval(
-        "SELECT ARRAY(SELECT id FROM conversations c"
-        f" WHERE ($1::text IS NULL OR tenant = $1) AND {_IS_DUE} ORDER BY id)",
-        tenant,
+        f"SELECT ARRAY(SELECT id FROM conversations c WHERE {_IS_DUE} ORDER BY id)",
         *retention,
     )
     return found
@@ -80,8 +78,8 @@ async def archive_session(
     while True:
         access = database.connection() if dry_run else changing(database, conversation_id)
         async with access as connection:
-            due = f"SELECT {_IS_DUE} FROM conversations c WHERE id = $1"
-            if not await connection.fetchval(due, conversation_id, *retention):
+            due = f"SELECT {_IS_DUE} FROM conversations c WHERE id = $3"
+            if not await connection.fetchval(due, *retention, conversation_id):
                 return
             candidates = await connection.fetch(_NEXT_BODIES, conversation_id, after_number)
             rows = [row for row in candidates if row["body"] is not None]

@@ -12,6 +12,10 @@ class RequestModel(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
+class NoFields(RequestModel):
+    """The body of a route that takes none, so that an unknown field is still refused."""
+
+
 def _json_object(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError("must be an object")

@@ -33,6 +33,7 @@ class Change:
     images: dict[bytes, bytes] = field(default_factory=dict)
     lapsed_turn_id: UUID | None = None
     branch: Branch | None = None  # must be the active one before the turns are stored
+    spent_key: bytes | None = None  # the digest of a key that names no turn, and is only to be recognised
 
     @property
     def switch(self) -> Branch | None:
@@ -73,7 +74,9 @@ _SAVE_TURN = f"""
 
 async def store(database: Database, session: Session, change: Change) -> int | None:
     """The conversation's id, or None if another write got there first and nothing was stored."""
-    is_plain = len(change.turns) == 1 and not (change.images or change.lapsed_turn_id or change.switch)
+    is_plain = len(change.turns) == 1 and not (
+        change.images or change.lapsed_turn_id or change.switch or change.spent_key
+    )
     if is_plain and session.id != UNSAVED:
         return await _save_turn(database, session.id, session.version, change.turns[0])
     async with database.transaction() as connection:
@@ -81,9 +84,12 @@ async def store(database: Database, session: Session, change: Change) -> int | N
         if conversation_id is None:
             return None
         if change.lapsed_turn_id:
+            await fail_lapsed_turn(connection, change.lapsed_turn_id)
+        if change.spent_key:
             await connection.execute(
-                "UPDATE conversation_turns SET status = 'FAILED', lease_digest = NULL WHERE id = $1",
-                change.lapsed_turn_id,
+                "INSERT INTO idempotency_keys (conversation_id, digest, fingerprint) VALUES ($1, $2, $2)",
+                conversation_id,
+                change.spent_key,
             )
         await save_images(connection, conversation_id, change.images)
         if change.switch:
@@ -91,6 +97,13 @@ async def store(database: Database, session: Session, change: Change) -> int | N
         for version, turn in enumerate(change.turns, session.version):
             await _save_turn(connection, conversation_id, version, turn)
         return conversation_id
+
+
+async def fail_lapsed_turn(connection: Connection, turn_id: UUID) -> None:
+    """Its holder could still complete it, until now that another turn takes its place."""
+    await connection.execute(
+        "UPDATE conversation_turns SET status = 'FAILED', lease_digest = NULL WHERE id = $1", turn_id
+    )
 
 
 async def create_conversation(connection: Connection, ref: SessionRef) -> int | None:

@@ -18,7 +18,7 @@ class IdempotencyKeyReused(Problem):
 
     def __init__(self) -> None:
         super().__init__(
-            "This Idempotency-Key was used for a different request in this session. "
+            "This Idempotency-Key was used for a different request. "
             "Resend that request unchanged, or use a new key."
         )
 

@@ -35,6 +35,14 @@ class Paging(BaseModel):
             f"{column} {comparison} {parameter}::bigint ORDER BY {column} {self.order} LIMIT {self.limit + 1}"
         )
 
+    def page_of_list(self, items: Sequence[T]) -> Page[T]:
+        positions = (
+            range(self.bound + 1, len(items) + 1)
+            if self.order == "asc"
+            else range(min(self.bound - 1, len(items)), 0, -1)
+        )
+        return self.page([items[position - 1] for position in positions[: self.limit]], positions)
+
     def page(self, items: Sequence[T], positions: Sequence[int]) -> Page[T]:
         has_more = len(positions) > self.limit
         return {

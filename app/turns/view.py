@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NotRequired
+from uuid import UUID
 
 from typing_extensions import TypedDict
 
-from app.context.request import Context
+from app.context.request import Context, ContextJson
 from app.echo.verdict import Verdict
 from app.history.bodies import Body
 from app.history.images import with_images
@@ -15,18 +16,22 @@ from app.history.reader import History
 from app.history.rows import Status, TurnRow
 from app.history.sessions import Session
 from app.messages.shapes import Message
+from app.storage.database import Executor
 
 _NO_ECHO = Verdict().model_dump()
 
 
-class TurnJson(TypedDict):
+class Sides(TypedDict):
+    input: list[Message]
+    output: list[Message]
+
+
+class TurnJson(Sides):
     id: str
     session_id: str
     turn_number: int
     parent_id: str | None
     status: Status
-    input: list[Message]
-    output: list[Message]
     user_input_hash: str
     agent_response_hash: str | None
     echo: dict[str, Any] | None
@@ -43,7 +48,7 @@ class TurnJson(TypedDict):
     completed_at: str | None
     lease_expires_at: str | None
     lease_id: NotRequired[str]
-    context: NotRequired[dict[str, Any]]
+    context: NotRequired[ContextJson]
 
 
 @dataclass(slots=True)
@@ -57,9 +62,10 @@ class TurnResult:
 
     async def to_json(self, history: History) -> TurnJson:
         # The session's first write: it had no id yet when it was read.
-        is_first_with_images = self.row.image_hashes and not self.session.id
+        is_first_with_images = bool(self.row.image_hashes) and not self.session.id
         session = await history.session(self.session.ref) if is_first_with_images else self.session
-        turn = await _turn_json(history, session, self.row, self.body)
+        parent_ids = await _visible_parent_ids(history, session, [self.row])
+        turn = await _turn_json(history, session, self.row, self.body, parent_ids)
         if self.lease_id is not None:
             turn["lease_id"] = self.lease_id
         if self.context is not None:
@@ -69,26 +75,52 @@ class TurnResult:
 
 async def turns_json(history: History, session: Session, rows: Sequence[TurnRow]) -> list[TurnJson]:
     bodies = await history.bodies(rows)
-    return [await _turn_json(history, session, row, bodies[row.id]) for row in rows if row.id in bodies]
+    parent_ids = await _visible_parent_ids(history, session, rows)
+    return [
+        await _turn_json(history, session, row, bodies[row.id], parent_ids)
+        for row in rows
+        if row.id in bodies
+    ]
 
 
 def timestamp(moment: datetime) -> str:
     return moment.isoformat(timespec="microseconds")
 
 
-async def _turn_json(history: History, session: Session, row: TurnRow, body: Body) -> TurnJson:
+async def sides_as_sent(executor: Executor, conversation_id: int, row: TurnRow, body: Body) -> Sides:
     messages = body.input + body.output
     if row.image_hashes:
-        messages = await with_images(history.database, session.id, messages)
+        messages = await with_images(executor, conversation_id, messages)
+    return {"input": messages[: len(body.input)], "output": messages[len(body.input) :]}
+
+
+async def _visible_parent_ids(
+    history: History, session: Session, rows: Sequence[TurnRow]
+) -> set[UUID | None]:
+    visible = {session.visible_head_id, *(row.id for row in rows)}
+    if unknown := {row.parent_id for row in rows} - visible - {None}:
+        visible.update(
+            await history.database.fetchval(
+                "SELECT ARRAY(SELECT id FROM conversation_turns WHERE id = ANY($1) AND forget_id IS NULL)",
+                unknown,
+            )
+        )
+    return visible - {None}
+
+
+async def _turn_json(
+    history: History, session: Session, row: TurnRow, body: Body, visible_parent_ids: set[UUID | None]
+) -> TurnJson:
+    sides = await sides_as_sent(history.database, session.id, row, body)
     is_open = row.status == "PROCESSING"
     return {
         "id": str(row.id),
         "session_id": session.ref.session_id,
         "turn_number": row.turn_number,
-        "parent_id": str(row.parent_id) if row.parent_id else None,
+        "parent_id": str(row.parent_id) if row.parent_id in visible_parent_ids else None,
         "status": row.status,
-        "input": messages[: len(body.input)],
-        "output": messages[len(body.input) :],
+        "input": sides["input"],
+        "output": sides["output"],
         "user_input_hash": row.user_input_hash.hex(),
         "agent_response_hash": row.agent_response_hash.hex() if row.agent_response_hash else None,
         "echo": _NO_ECHO | body.details.get("echo", {}) if row.status == "COMPLETED" else None,

@@ -1,6 +1,7 @@
 """What a route needs to know about its request: the services, the caller, the session and the key."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
@@ -47,10 +48,12 @@ def session_ref(request: Request, session_id: str) -> SessionRef:
 def idempotency_key(header: str | None) -> str | None:
     if header is None:
         return None
-    key = header.strip()
+    given = key = header.strip(" \t")
+    with suppress(UnicodeDecodeError):  # the server reads headers as Latin-1
+        key = given.encode("latin-1").decode()
     if len(key) >= 2 and key[0] == key[-1] == '"':
         key = re.sub(r'\\(["\\])', r"\1", key[1:-1])
-    if len(key) > _LONGEST_NAME or (header.strip() and not key):
+    if len(key) > _LONGEST_NAME or (given and not key):
         raise InvalidRequest(f"An Idempotency-Key has 1 to {_LONGEST_NAME} characters.")
     return key or None
 
@@ -69,7 +72,9 @@ class SessionCall(NamedTuple):
 _SessionId = Annotated[
     str, Path(description="Your own id for the session: 1 to 255 characters, without `/`.")
 ]
-_Key = Annotated[str | None, Header(alias="Idempotency-Key", description="The same for a retry, else new.")]
+KeyHeader = Annotated[
+    str | None, Header(alias="Idempotency-Key", description="The same for a retry, else new.")
+]
 
 
 async def _reading(request: Request, sid: _SessionId) -> SessionCall:
@@ -77,7 +82,7 @@ async def _reading(request: Request, sid: _SessionId) -> SessionCall:
     return SessionCall(request, services_of(request), session_ref(request, sid))
 
 
-async def _writing(request: Request, sid: _SessionId, key: _Key = None) -> SessionCall:
+async def _writing(request: Request, sid: _SessionId, key: KeyHeader = None) -> SessionCall:
     return (await _reading(request, sid))._replace(key=idempotency_key(key))
 
 

@@ -27,13 +27,14 @@ def upgrade() -> None:
     op.create_table(
         "cleanup_runs",
         sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
-        sa.Column("tenant", sa.Text(), nullable=True),
+        sa.Column("key_digest", sa.LargeBinary(), nullable=True),
         sa.Column("retention_days", sa.Integer(), nullable=True),
         sa.Column("dry_run", sa.Boolean(), nullable=False),
         sa.Column("report", postgresql.JSONB(), nullable=True),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("id", name="cleanup_runs_pkey"),
+        sa.UniqueConstraint("key_digest", name="one_cleanup_per_key"),
     )
     op.create_table(
         "conversations",

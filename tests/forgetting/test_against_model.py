@@ -121,7 +121,7 @@ class Run:
             )
             for turn in turns
         ] == [
-            (node.number, self.name(node.parent), node.status, node in ignored, node.texts)
+            (node.number, self.name(node.visible_parent), node.status, node in ignored, node.texts)
             for node in model.shown()
         ]
         state = await self.session.state()

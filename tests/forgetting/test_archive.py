@@ -108,6 +108,15 @@ async def test_each_sessions_policy_decides_unless_days_are_given(http):
     problem(await http.post("/api/admin/cleanup", json={"retention_days": -1}), 422, "invalid_request")
 
 
+async def test_a_key_starts_one_cleanup(http):
+    async def start(days):
+        body = {"retention_days": days, "dry_run": True}
+        return await http.post("/api/admin/cleanup", json=body, headers={"Idempotency-Key": "nightly"})
+
+    assert ok(await start(90), 202)["id"] == ok(await start(90), 202)["id"]
+    problem(await start(91), 422, "idempotency_key_reused")
+
+
 async def test_the_sweep_starts_a_cleanup_once_a_day(session, services, sql):
     await chat(session, 1, created_at=days_ago(40))
     await sql.execute("INSERT INTO cleanup_runs (dry_run) VALUES (false)")

@@ -181,3 +181,22 @@ async def test_a_reader_that_waits_holds_no_transaction(session, services, sql):
     async with spooled(export_session(services.history, session.ref)) as chunks:
         await eventually(is_released, seconds=20)
         assert b"".join([chunk async for chunk in chunks]).count(b"\n") == 3
+
+
+async def test_an_import_does_not_cut_in_before_an_open_turn(session, http):
+    transcript = b'[{"role": "user", "content": "u"}, {"role": "assistant", "content": "a"}]'
+    turn = await session.open("Hi")
+    problem(await http.post(f"{session.path}/import", content=transcript), 409, "session_busy")
+    ok(await session.complete(turn, "Hello"))
+    assert ok(await http.post(f"{session.path}/import", content=transcript))["turns"] == 1
+
+
+async def test_a_turn_interrupted_before_any_input_is_exported_and_popped_past(session, http):
+    await session.record("q", [])
+    await session.open([])
+    await session.open("next", on_busy="interrupt")
+
+    copy = SessionClient(http)
+    exported = (await session.get("/export")).content
+    assert ok(await http.post(f"{copy.path}/import", content=exported))["turns"] == 3
+    assert ok(await copy.post("/pop"))["content"] == "q"

@@ -12,6 +12,10 @@ class Node:
     ignores: set = field(default_factory=set)
     hidden: bool = False
 
+    @property
+    def visible_parent(self):
+        return self.parent if self.parent and not self.parent.hidden else None
+
 
 class TreeModel:
     def __init__(self):

@@ -29,6 +29,11 @@ async def test_the_last_messages_come_oldest_first(session):
     assert [message["content"] for message in await session.messages(last=3)] == ["b", "c", "d"]
     assert await session.messages(last=0) == []
 
+    first = ok(await session.get("/messages", limit=3, order="desc"))
+    second = ok(await session.get("/messages", limit=3, order="desc", after=first["next"]))
+    assert [message["content"] for message in first["items"] + second["items"]] == ["d", "c", "b", "a"]
+    assert second["next"] is None
+
 
 async def test_sessions_are_found_by_part_of_their_id(http):
     mark = uuid4().hex

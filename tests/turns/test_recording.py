@@ -51,6 +51,11 @@ async def test_a_key_is_required_and_scoped_to_its_session(session, http):
     assert (await SessionClient(http).record("Other", "words", "k"))["turn_number"] == 1
 
 
+async def test_a_key_is_counted_and_compared_in_characters(session):
+    for number, key in enumerate(["cafà", "cafÅ", "é" * 255], 1):
+        assert (await session.record(f"q{number}", "a", key.encode()))["turn_number"] == number
+
+
 async def test_awkward_text_comes_back_as_sent_and_breaks_nothing(session, second_http, worker):
     texts = ["nul \x00 inside", "lone \ud800 surrogate", "<|endoftext|>", " " * 1_000_000, "日本語 🙂"]
     sent = []

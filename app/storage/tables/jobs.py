@@ -30,12 +30,13 @@ class JobRow(SQLModel, table=True):
 
 
 class CleanupRun(SQLModel, table=True):
-    """The target of a cleanup job, and its report. With no tenant, it covers all of them."""
+    """The target of a cleanup job, and its report."""
 
     __tablename__ = "cleanup_runs"
+    __table_args__ = (sa.UniqueConstraint("key_digest", name="one_cleanup_per_key"),)
 
     id: int = identity()
-    tenant: str | None = column(sa.Text, null=True)
+    key_digest: bytes | None = column(sa.LargeBinary, null=True)
     retention_days: int | None = column(sa.Integer, null=True)
     dry_run: bool = column(sa.Boolean)
     report: dict[str, Any] | None = column(JSONB, null=True)

@@ -26,14 +26,10 @@ class Report:
 
 
 async def clean_up(
-    database: Database, retention: Retention, report: Report, *, dry_run: bool, tenant: str | None = None
+    database: Database, retention: Retention, report: Report, *, dry_run: bool
 ) -> AsyncIterator[None]:
     """Adds to `report`, and pauses after each step so that the caller can show or store it."""
-    expired = await database.fetch(
-        "SELECT DISTINCT c.id FROM forgets JOIN conversations c ON c.id = conversation_id"
-        f" WHERE {EXPIRED_FORGET} AND ($1::text IS NULL OR tenant = $1)",
-        tenant,
-    )
+    expired = await database.fetch(f"SELECT DISTINCT conversation_id FROM forgets WHERE {EXPIRED_FORGET}")
     for (conversation_id,) in expired:
         if dry_run:
             count = f"SELECT count(*) FROM ({EXPIRED_TURNS}) turns"
@@ -41,7 +37,7 @@ async def clean_up(
         else:
             report.turns_erased += await erase_expired_forgets(database, conversation_id)
         yield
-    idle = await idle_sessions(database, tenant, retention)
+    idle = await idle_sessions(database, retention)
     report.sessions_found = report.sessions_checked + len(idle)
     for conversation_id in idle:
         async for batch in archive_session(database, conversation_id, retention, dry_run=dry_run):

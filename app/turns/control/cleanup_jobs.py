@@ -14,7 +14,9 @@ from app.storage.database import Database
 from app.turns.control.cleanup import Report, clean_up, erase_expired_forgets
 from app.turns.control.errors import JobNotFound
 from app.turns.control.forgetting import EXPIRED_FORGET
+from app.turns.errors import IdempotencyKeyReused
 from app.turns.view import timestamp
+from app.turns.writer import Written
 
 _REPORT_EVERY_SECONDS = 1
 
@@ -53,14 +55,24 @@ async def queue_due_work(database: Database) -> None:
     await database.execute(_QUEUE_DAILY_RUN)
 
 
-async def start_cleanup(database: Database, retention_days: int | None, dry_run: bool) -> CleanupJob:
-    run_id = await database.fetchval(
-        "WITH run AS (INSERT INTO cleanup_runs (retention_days, dry_run) VALUES ($1, $2) RETURNING id)"
-        f" {_QUEUE_RUN} RETURNING target",
+async def start_cleanup(
+    database: Database, retention_days: int | None, dry_run: bool, key: str | None
+) -> Written:
+    key_digest = None if key is None else (await database.digests()).of(key)
+    new_id = await database.fetchval(
+        "WITH run AS (INSERT INTO cleanup_runs (retention_days, dry_run, key_digest) VALUES ($1, $2, $3)"
+        f" ON CONFLICT DO NOTHING RETURNING id) {_QUEUE_RUN} RETURNING target",
         retention_days,
         dry_run,
+        key_digest,
     )
-    return await get_cleanup(database, str(run_id))
+    run_id = new_id or await database.fetchval(
+        "SELECT id FROM cleanup_runs WHERE key_digest = $1", key_digest
+    )
+    job = await get_cleanup(database, str(run_id))
+    if (job["retention_days"], job["dry_run"]) != (retention_days, dry_run):
+        raise IdempotencyKeyReused
+    return Written(job, replayed=new_id is None)
 
 
 async def get_cleanup(database: Database, job_id: str) -> CleanupJob:
@@ -101,7 +113,7 @@ async def _run_cleanup(database: Database, defaults: Policy, job: Job) -> None:
     report = Report() if run["dry_run"] else Report(**run["report"] or {})
     retention = Retention(run["retention_days"], defaults.retention_days)
     reported = monotonic()
-    async for _ in clean_up(database, retention, report, dry_run=run["dry_run"], tenant=run["tenant"]):
+    async for _ in clean_up(database, retention, report, dry_run=run["dry_run"]):
         if monotonic() - reported > _REPORT_EVERY_SECONDS:
             await _save_report(database, job.target, report, finished=False)
             reported = monotonic()

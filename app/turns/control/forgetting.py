@@ -50,13 +50,14 @@ class Restored(Outcome):
 
 async def forget(connection: Connection, session: Session, keep_last: int = 0) -> Forgotten:
     """Hides all but the active branch's last turns. One that hides nothing leaves no step to undo."""
-    await drop_quotes(connection, session.id)
     erase_at = session.now + timedelta(seconds=session.policy.forget_undo_seconds)
     forget_id = await connection.fetchval(
         "INSERT INTO forgets (conversation_id, erase_at) VALUES ($1, $2) RETURNING id", session.id, erase_at
     )
     oldest_kept = await connection.fetchval(_OLDEST_KEPT_DEPTH, session.id, keep_last)
     hidden = await connection.fetchval(_HIDE, session.id, forget_id, oldest_kept)
+    if hidden or not keep_last:
+        await drop_quotes(connection, session.id)
     if not hidden:
         await connection.execute("DELETE FROM forgets WHERE id = $1", forget_id)
     else:

@@ -5,9 +5,10 @@ from functools import partial
 from uuid import UUID, uuid4
 
 from app.history.bodies import Body
+from app.history.branch import visible_turns_sql
 from app.history.images import with_images
 from app.history.reader import History
-from app.history.rows import TurnRow, require_row
+from app.history.rows import ROW_COLUMNS, TurnRow
 from app.history.sessions import Session
 from app.history.tree import activate, branch_at
 from app.jobs.queue import AFTER_A_CHANGE, enqueue
@@ -20,6 +21,10 @@ from app.turns.control.quotes import Quote, quote
 from app.turns.unjudged import fill_row, insert_turns
 
 _ABOUT_THE_REPLY = ("echo", "gateway")  # the gateway's envelope may quote it, in logprobs
+# A turn that was interrupted before it had any input has none.
+_LAST_WITH_A_MESSAGE = visible_turns_sql(
+    ROW_COLUMNS, "cardinality(message_digests) > 0", "ORDER BY depth DESC LIMIT 1"
+)
 _IS_SHARED = """
     SELECT EXISTS (
         SELECT FROM conversation_turns side JOIN conversation_turns fork ON fork.id = side.parent_id
@@ -30,10 +35,10 @@ _IS_SHARED = """
 
 
 async def pop(connection: Connection, session: Session, history: History, digests: Digests) -> Quote | None:
-    places = await history.places(session.branch, limit=1, newest_first=True, via=connection)
-    if not places:
+    last = await connection.fetchrow(_LAST_WITH_A_MESSAGE, *session.branch.sql_arguments)
+    if last is None:
         return None
-    row = await require_row(connection, session.id, places[0].id)
+    row = TurnRow(**last)
     body = await history.body(row, via=connection)
     popped = await with_images(connection, session.id, (body.input + body.output)[-1:])
     rest = await _without_last_message(connection, session, row, body, digests)
@@ -44,7 +49,7 @@ async def pop(connection: Connection, session: Session, history: History, digest
     else:
         await keep_digests(connection, session.id, row.message_digests[-1:])
         await _rewrite(connection, session, *rest)
-    return quote(row.id, popped[0] if popped else None)
+    return quote(row.id, popped[0])
 
 
 async def _without_last_message(

@@ -6,14 +6,13 @@ from typing import Any
 from uuid import UUID
 
 from app.history.bodies import Body
-from app.history.images import with_images
 from app.history.reader import History
 from app.history.rows import ROW_COLUMNS, TurnRow
 from app.history.sessions import Session, SessionRef
 from app.messages import codec
 from app.storage.database import Connection
 from app.turns.transfer.lines import FORMAT, VERSION
-from app.turns.view import timestamp
+from app.turns.view import sides_as_sent, timestamp
 
 _TURNS_PER_READ = 500
 _TOKENS_PER_READ = 500_000
@@ -21,7 +20,7 @@ _TOKENS_PER_READ = 500_000
 _LINE_BREAKS = {letter.encode(): f"\\u{ord(letter):04x}".encode() for letter in "\x85\u2028\u2029"}
 
 _HEADER = """
-    SELECT policy, (SELECT id FROM conversation_turns WHERE id = c.head_id AND forget_id IS NULL) AS head_id,
+    SELECT policy,
         (SELECT count(*) FROM conversation_turns WHERE conversation_id = c.id AND forget_id IS NULL)
             AS turn_count
     FROM conversations c WHERE id = $1
@@ -56,7 +55,7 @@ async def _header(connection: Connection, session: Session) -> dict[str, Any]:
         "session_id": session.ref.session_id,
         "exported_at": timestamp(session.now),
         "turn_count": row["turn_count"],
-        "head_id": row["head_id"] and str(row["head_id"]),
+        "head_id": session.visible_head_id and str(session.visible_head_id),
         "policy": row["policy"],
     }
 
@@ -73,9 +72,6 @@ class _TurnLines:
         return [await self._line(row, bodies[row.id]) for row in rows]
 
     async def _line(self, row: TurnRow, body: Body) -> dict[str, Any]:
-        messages = body.input + body.output
-        if row.image_hashes:
-            messages = await with_images(self._connection, self._conversation_id, messages)
         self._ignore_set_of[row.id] = row.ignore_set_id
         optional = {
             "ignored_turn_ids": await self._own_flags(row),
@@ -93,8 +89,7 @@ class _TurnLines:
             "turn_number": row.turn_number,
             "parent_id": str(row.parent_id) if row.parent_id in self._ignore_set_of else None,
             "status": row.status,
-            "input": messages[: len(body.input)],
-            "output": messages[len(body.input) :],
+            **await sides_as_sent(self._connection, self._conversation_id, row, body),
         } | {name: value for name, value in optional.items() if value is not None}
 
     async def _own_flags(self, row: TurnRow) -> list[str] | None:

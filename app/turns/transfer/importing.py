@@ -15,8 +15,10 @@ from app.storage.database import Connection
 from app.transcripts.lines import Line, decoded_lines
 from app.transcripts.reader import read_transcript
 from app.transcripts.records import Record, records_in
+from app.turns.change import fail_lapsed_turn
 from app.turns.control.ignoring import save_ignore_set
 from app.turns.control.outcome import Outcome, count_of
+from app.turns.errors import SessionBusy
 from app.turns.sessions import set_policy
 from app.turns.transfer.errors import SessionNotEmpty
 from app.turns.transfer.from_export import EXPORT_MARKS, is_exported, stage_export
@@ -63,6 +65,10 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
     """A transcript goes below the head. An export starts at the root, and brings its policy."""
     if session.next_number + staging.last_number > _HIGHEST_NUMBER:
         raise InvalidRequest("This session has used too many turn numbers. Import under a new session id.")
+    if session.open_turn and session.open_turn.is_live:
+        raise SessionBusy("A turn is open in this session. Import when it is completed or has failed.")
+    if session.open_turn:
+        await fail_lapsed_turn(connection, session.open_turn.id)
     base = session.branch.tip
     if staging.policy is not None:
         if await connection.fetchval("SELECT turn_count FROM conversations WHERE id = $1", session.id):

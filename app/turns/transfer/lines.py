@@ -1,13 +1,13 @@
 """The lines of an export, version 1: a header, and then every turn after its parent."""
 
-from typing import Annotated, Self
+from typing import Annotated
 from uuid import UUID
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from app.history.rows import Status
 from app.messages.fields import AnyText, InputMessages, JsonObject, OutputMessages, RequestModel
-from app.turns.requests import EMPTY_TURN, Moment, Spend
+from app.turns.requests import Moment, Spend
 
 FORMAT = "antiecho.session"
 VERSION = 1
@@ -42,9 +42,3 @@ class TurnLine(Spend):
     processing_time_ms: int | None = Field(None, ge=0, lt=2**63)
     created_at: Moment
     completed_at: Moment | None = None
-
-    @model_validator(mode="after")
-    def _says_something(self) -> Self:
-        if self.status == "COMPLETED" and not self.input and not self.output:
-            raise ValueError(EMPTY_TURN)
-        return self

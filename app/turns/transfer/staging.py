@@ -71,7 +71,7 @@ class Staging:
         if row.status == "COMPLETED":
             self._completed[row.id] = _Node(row.place, row.parent_id)
             self.tokens += row.tokens
-            self.echoes += sent.details.get("echo", {}).get("is_echo", False)
+            self.echoes += sent.echo_kind is not None
         self.turn_count += 1
         self.last_number = max(self.last_number, row.turn_number)
         self.cost_cents += row.cost_cents or 0
