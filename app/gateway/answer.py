@@ -19,7 +19,7 @@ _DETAIL = "gateway"
 class Answer:
     completion: Json
     turn_id: UUID | None = None
-    echo: str = "none"
+    echo: str | None = None
     attempts: int = 0
     replayed: bool = False
     unsent: list[Json] = field(default_factory=list)  # the rest of a stream that the model began
@@ -36,18 +36,13 @@ class Answer:
         kept = turn.body.details.get(_DETAIL) or {}
         completion = kept.get("reply") or own_completion(message, turn.body.details.get("model"))
         completion = completion | {"choices": [choice_of(completion) | {"message": message}]}
-        return cls(completion, turn.row.id, echo_of(turn), kept.get("attempts", 1), replayed=True)
+        return cls(completion, turn.row.id, turn.body.echo_kind, kept.get("attempts", 1), replayed=True)
 
 
 def details_of(completion: Json, attempts: int) -> Json:
     """All of the reply but its message, which is the turn's output."""
     choice = choice_of(completion) | {"message": None}
     return {_DETAIL: {"reply": completion | {"choices": [choice]}, "attempts": attempts}}
-
-
-def echo_of(turn: TurnResult) -> str:
-    echo = turn.body.details.get("echo") or {}
-    return str(echo["kind"]) if echo.get("is_echo") else "none"
 
 
 def own_completion(message: Message, model: str | None) -> Json:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 from uuid import UUID
@@ -14,7 +13,7 @@ from app.context.request import Context
 from app.echo.normalize import digest
 from app.echo.verdict import Verdict
 from app.errors import StorageUnavailable
-from app.gateway.answer import Answer, details_of, echo_of
+from app.gateway.answer import Answer, details_of
 from app.gateway.errors import NothingToAnswer, ToolLoop
 from app.gateway.holdback import hold_back_for
 from app.gateway.model_calls import ModelCalls
@@ -73,8 +72,7 @@ class Drafts:
                 return await self._store(draft, "flag")
             if self.attempts == MOST_DRAFTS:
                 return await self._give_up(draft)
-            with suppress(BudgetTooSmall):  # no room for advice: the same prompt gets another try
-                context = await self._advised_context(message)
+            context = await self._advised_context(message)
 
     @property
     def caught_echo(self) -> bool:
@@ -112,7 +110,7 @@ class Drafts:
     async def _advised_context(self, repeated: Message) -> Context:
         """Models copy what they see, so the last draft does not see the reply that was repeated."""
         assert self._turn.context is not None
-        branch = await self._branch()
+        branch = await self._branch(afresh=True)  # turns may have been hidden during the last draft
         given = await with_images(self._services.database, branch.conversation_id, self._turn.body.input)
         left_out: set[UUID] = set()
         if self.attempts == MOST_DRAFTS - 1:
@@ -123,12 +121,12 @@ class Drafts:
             given = await run_sized(self._chat.size, partial(_without_reply, given, repeated))
         request = self._chat.context_request(self._turn.context.max_tokens)
         asked = (text_of(message) for message in reversed(given) if role_of(message) == "user")
-        return await self._services.contexts.build(
-            branch,
-            request.model_copy(update={"query": next(asked, None)}),
-            with_advice(given, self._verdicts[-1].advice or ""),
-            leave_out_replies_of=left_out,
-        )
+        request = request.model_copy(update={"query": next(asked, None)})
+        build = partial(self._services.contexts.build, branch, request, leave_out_replies_of=left_out)
+        try:
+            return await build(with_advice(given, self._verdicts[-1].advice or ""))
+        except BudgetTooSmall:
+            return await build(given)
 
     async def _give_up(self, draft: Json) -> Answer:
         verdict = self._verdicts[-1]
@@ -158,7 +156,7 @@ class Drafts:
             details["echo"] = stopped.model_dump(exclude_defaults=True)
         stored = await self._complete(request, details)
         unsent = self._outlet.held if self._outlet else []
-        return Answer(completion, stored.row.id, echo_of(stored), self.attempts, unsent=unsent)
+        return Answer(completion, stored.row.id, stored.body.echo_kind, self.attempts, unsent=unsent)
 
     async def _complete(self, request: CompleteRequest, details: Json) -> TurnResult:
         """The reply is paid for, so it waits out a short outage of the database."""
@@ -173,9 +171,9 @@ class Drafts:
                     raise
                 await asyncio.sleep(_STORE_PAUSE_SECONDS)
 
-    async def _branch(self) -> Branch:
+    async def _branch(self, *, afresh: bool = False) -> Branch:
         session, parent_id = self._turn.session, self._turn.row.parent_id
-        if session.open_turn or not session.id:  # opening the turn changed more than the turn
+        if afresh or session.open_turn:  # which this turn has ended
             session = await self._services.history.session(session.ref)
         return await branch_at(self._services.database, session, parent_id)
 

@@ -11,6 +11,7 @@ from app.gateway.drafts import Drafts
 from app.gateway.errors import TurnInterrupted
 from app.gateway.model_calls import ModelCalls
 from app.gateway.request import ChatRequest
+from app.history.errors import TurnErased
 from app.services import Services
 from app.turns.errors import LeaseLost, SessionBusy, TurnAlreadyCompleted
 from app.turns.requests import FailRequest
@@ -43,6 +44,7 @@ class Flight:
         try:
             return await self._answer_under_lease()
         except LeaseLost:
+            await self._fail(TurnInterrupted.code)
             return TurnInterrupted()
         except Problem as problem:
             await self._fail(problem.code)
@@ -67,12 +69,15 @@ class Flight:
 
     async def _fail(self, reason: str) -> None:
         _log.warning("gateway_turn_failed", turn_id=str(self.turn_id), reason=reason)
+        leases = self._services.leases
         request = FailRequest(lease_id=self._lease_id, reason=reason, **dict(self._calls.spend))
         with suppress(Problem, TimeoutError):  # then the lease runs out by itself
             async with asyncio.timeout(_FAIL_SECONDS):
-                await self._services.leases.fail(
-                    self._ref, self.turn_id, request, caught_echo=self.drafts.caught_echo
-                )
+                try:
+                    await leases.fail(self._ref, self.turn_id, request, caught_echo=self.drafts.caught_echo)
+                except (LeaseLost, TurnErased):
+                    if request.cost_cents:
+                        await leases.add_cost(self._ref, self.turn_id, request.cost_cents)
 
 
 class Flights:

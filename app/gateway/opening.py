@@ -51,7 +51,9 @@ async def open_or_join(call: SessionCall, chat: ChatRequest) -> TurnResult:
     deadline = monotonic() + _LONGEST_JOIN_SECONDS
     while True:
         try:
-            return await services.recorder.submit(call.ref, key, request, call.request.is_disconnected)
+            return await services.recorder.submit(
+                call.ref, key, request, call.request.is_disconnected, replays_context=False
+            )
         except TurnInProgress as twin:
             if not await _ends_in_time(call, UUID(twin.fields["turn_id"]), deadline):
                 raise
@@ -70,7 +72,8 @@ async def _made_key(call: SessionCall, chat: ChatRequest, session: Session) -> b
         "PROCESSING": True,
         "FAILED": is_retry or twin["is_latest"],
         "COMPLETED": is_retry and twin["is_head"] and chat.options.history == "full",
-    }.get(twin["status"], False)
+        None: is_retry,  # forgotten or erased, and a retry must not bring it back
+    }[twin["status"]]
     count = int.from_bytes(twin["digest"][-_COUNT_BYTES:]) + (0 if is_same_turn else 1)
     return stem + count.to_bytes(_COUNT_BYTES)
 

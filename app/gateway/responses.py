@@ -34,7 +34,7 @@ async def flight_response(chat: ChatRequest, flight: Flight) -> Response:
 
 
 def answer_response(chat: ChatRequest, answer: Answer) -> Response:
-    headers = {"X-Echo": answer.echo, "X-Echo-Attempts": str(answer.attempts)}
+    headers = {"X-Echo": answer.echo or "none", "X-Echo-Attempts": str(answer.attempts)}
     if answer.turn_id:
         headers["X-Turn-Id"] = str(answer.turn_id)
     if answer.replayed:

@@ -19,6 +19,7 @@ from app.turns.commands import FORGOTTEN_REPLY, is_forget_command
 from app.turns.control.forgetting import forget
 from app.turns.placement import without_system
 from app.upstream.errors import UpstreamNotConfigured, UpstreamProblem
+from app.web.auth import bearer_key
 from app.web.calls import SessionCall, Writing, caller_of, idempotency_key, services_of, session_ref
 from app.web.responses import JsonResponse
 
@@ -122,5 +123,6 @@ async def _forget(call: SessionCall, chat: ChatRequest) -> Answer:
 
 def _caller_key(request: Request) -> str | None:
     """Outside open mode the bearer key is Antiecho's own, and must never leave."""
-    scheme, _, key = request.headers.get("authorization", "").partition(" ")
-    return key.strip() if caller_of(request).is_open_mode and scheme.lower() == "bearer" else None
+    if not caller_of(request).is_open_mode:
+        return None
+    return bearer_key(dict(request.scope["headers"]).get(b"authorization", b"")).decode("latin-1")

@@ -35,7 +35,7 @@ async def judged_write(
     ):
         body.details["echo"] = found
         data = await run_sized(body.size, body.encode)
-    return TurnWrite(row, body, data, is_echo=_echo_kind(body) is not None)
+    return TurnWrite(row, body, data, is_echo=body.echo_kind is not None)
 
 
 def complete_row(row: TurnRow, output: Side, parent: Place | None, now: datetime) -> None:
@@ -66,10 +66,5 @@ def charge(write: TurnWrite, spend: Spend) -> None:
 
 def count_completed(body: Body) -> None:
     _TURNS.inc()
-    if kind := _echo_kind(body):
+    if kind := body.echo_kind:
         ECHOES.labels(kind, "flagged").inc()
-
-
-def _echo_kind(body: Body) -> str | None:
-    echo = body.details.get("echo", {})
-    return echo["kind"] if echo.get("is_echo") else None

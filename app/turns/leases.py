@@ -26,6 +26,14 @@ from app.turns.requests import EMPTY_TURN, CompleteRequest, FailRequest
 from app.turns.view import TurnResult
 from app.turns.writer import Plan, SessionWriter
 
+_ADD_COST = """
+    WITH turn AS (
+        UPDATE conversation_turns SET cost_cents = coalesce(cost_cents, 0) + $3
+        WHERE conversation_id = $1 AND id = $2 RETURNING id
+    )
+    UPDATE conversations SET cost_cents = cost_cents + $3 WHERE id = $1 AND EXISTS (SELECT FROM turn)
+"""
+
 
 class Leases:
     def __init__(
@@ -89,11 +97,24 @@ class Leases:
         return result
 
     async def fail(
-        self, ref: SessionRef, turn_id: UUID, request: FailRequest, *, caught_echo: bool = False
+        self,
+        ref: SessionRef,
+        turn_id: UUID,
+        request: FailRequest,
+        key: str | None = None,
+        *,
+        caught_echo: bool = False,
     ) -> TurnResult:
-        lease_digest = (await self._database.digests()).of(request.lease_id)
+        """The key keeps a late retry from failing a later attempt under the same `lease_id`."""
+        digests = await self._database.digests()
+        lease_digest = digests.of(request.lease_id)
+        # In a space of its own, since a caller may send the key that opened the turn.
+        key_digest = None if key is None else digests.of(f"fail\0{turn_id}\0{key}")
 
         async def plan(session: Session) -> Plan[TurnResult]:
+            if session.seen_key:
+                row = await require_row(self._database, session.id, turn_id)
+                return Plan(TurnResult(session, row, await self._history.body(row), replayed=True))
             row = await _held_row(self._database, session, turn_id, lease_digest)
             opened = await self._history.body(row)
             if row.status == "COMPLETED":
@@ -105,9 +126,17 @@ class Leases:
             body = Body(opened.input, [], details)
             write = TurnWrite(row, body, body.encode(), is_echo=caught_echo)
             charge(write, request)
-            return Plan(TurnResult(session, row, body), Change([write]))
+            return Plan(TurnResult(session, row, body), Change([write], spent_key=key_digest))
 
-        return await self._writer.write_planned(ref, plan)
+        return await self._writer.write_planned(ref, plan, key_digest)
+
+    async def add_cost(self, ref: SessionRef, turn_id: UUID, cents: float) -> None:
+        """What a holder spent on a turn that it has lost. An erased turn has no account left."""
+
+        async def add(connection: Connection, session: Session) -> None:
+            await connection.execute(_ADD_COST, session.id, turn_id, cents)
+
+        await self._writer.write(ref, add)
 
     async def heartbeat(self, ref: SessionRef, turn_id: UUID, lease_id: str) -> TurnResult:
         lease_digest = (await self._database.digests()).of(lease_id)

@@ -1,9 +1,11 @@
 """Where new input goes: below which turn, and how much of it is new."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from app.context.request import ContextRequest
 from app.history.branch import Branch
+from app.history.errors import TurnErased
 from app.history.images import with_images
 from app.history.reader import History
 from app.history.rows import TurnRow, require_row
@@ -53,7 +55,8 @@ async def placement_of(history: History, session: Session, row: TurnRow) -> Plac
 
 async def pending_placement(history: History, session: Session) -> Placement:
     """The open turn's input if there is one, and else nothing after the head."""
-    if session.open_turn is None or not session.open_turn.is_live:
-        return Placement(session.branch, [])
-    row = await require_row(history.database, session.id, session.open_turn.id)
-    return await placement_of(history, session, row)
+    if session.open_turn is not None and session.open_turn.is_live:
+        with suppress(TurnErased):  # since the session was read
+            row = await require_row(history.database, session.id, session.open_turn.id)
+            return await placement_of(history, session, row)
+    return Placement(session.branch, [])

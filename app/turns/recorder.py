@@ -33,7 +33,13 @@ class TurnRecorder:
         self._previews = previews
 
     async def submit(
-        self, ref: SessionRef, key: str | bytes, request: TurnRequest, is_abandoned: IsAbandoned | None = None
+        self,
+        ref: SessionRef,
+        key: str | bytes,
+        request: TurnRequest,
+        is_abandoned: IsAbandoned | None = None,
+        *,
+        replays_context: bool = True,
     ) -> TurnResult:
         """`key` is the caller's Idempotency-Key, or the stored digest of one."""
         database = self._history.database
@@ -51,6 +57,7 @@ class TurnRecorder:
             key_digest=key if isinstance(key, bytes) else digests.of(key),
             fingerprint=digests.of(content),
             size=len(content),
+            replays_context=replays_context,
             check_count=partial(check_message_count, self._settings),
         )
         try:

@@ -44,10 +44,21 @@ class Submission:
     key_digest: bytes
     fingerprint: bytes
     size: int
+    replays_context: bool
     check_count: Callable[[int], None]
     _sides: dict[tuple[int, ...], Side] = field(default_factory=dict)
 
     async def plan(self, session: Session) -> Plan[TurnResult]:
+        try:
+            return await self._plan(session)
+        except TurnErased:
+            # It may be another request's open turn that was forgotten since the session was read.
+            latest = await self.history.session(session.ref, self.key_digest)
+            if latest.version == session.version:
+                raise
+            return await self._plan(latest)
+
+    async def _plan(self, session: Session) -> Plan[TurnResult]:
         earlier = await self._earlier_attempt(session)
         if earlier and not _may_reopen(earlier, session):
             return Plan(await self._replay(session, earlier))
@@ -119,7 +130,7 @@ class Submission:
             if lease_id is None or self.digests.of(lease_id) != row.lease_digest:
                 raise TurnInProgress(str(row.id))
             result.lease_id = lease_id
-        if self.request.output is None and self.request.context is not None:
+        if self.replays_context and self.request.output is None and self.request.context is not None:
             result.context = await self._context(session, await placement_of(self.history, session, row))
         return result
 

@@ -7,7 +7,7 @@ from app.upstream.errors import UpstreamReplyInvalid
 Json = dict[str, Any]
 
 # Servers repeat these in every delta, where all other text continues.
-_LABELS = frozenset({"role", "id", "type", "format", "name", "channel"})
+_LABELS = frozenset({"role", "id", "type", "format", "channel"})
 
 
 class _Text(list[str]):
@@ -114,6 +114,8 @@ def _merge(whole: Json, delta: Json) -> None:
             continue
         if key in _LABELS:
             whole[key] = value or whole.get(key, value)
+        elif key == "name" and isinstance(value, str):  # it comes in pieces, or whole in every delta
+            whole[key] = value if whole.get(key) in (None, value) else f"{whole[key]}{value}"
         elif isinstance(value, str):
             _part(whole, key, _Text).append(value)
         elif isinstance(value, dict):

@@ -42,7 +42,7 @@ class Authentication:
     async def _identify(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
         keyring = self._keyring
         await keyring.keep_fresh()
-        key = _bearer_key(headers.get(b"authorization", b""))
+        key = bearer_key(headers.get(b"authorization", b""))
         known = keyring.find(key)
         if known is None and key.startswith(_KEY_MARK):
             await keyring.catch_up()  # it may have been created a moment ago
@@ -71,6 +71,6 @@ class Authentication:
                 raise NotLocal(cause)
 
 
-def _bearer_key(authorization: bytes) -> bytes:
+def bearer_key(authorization: bytes) -> bytes:
     scheme, _, key = authorization.partition(b" ")
     return key.strip() if scheme.lower() == b"bearer" else b""

@@ -31,6 +31,12 @@ def test_parallel_calls_stay_apart_without_an_index():
     ]
 
 
+def test_a_tools_name_may_come_in_pieces_or_again_and_again():
+    for names in (["get_", "weather"], ["get_weather"] * 2):
+        message = assembled(*({"tool_calls": [{"index": 0, "function": {"name": name}}]} for name in names))
+        assert message["tool_calls"] == [{"function": {"name": "get_weather"}}]
+
+
 def test_a_signed_reasoning_block_is_one_block():
     block = {"type": "reasoning.text", "format": "v1", "index": 0}
     parts = ({"text": "So "}, {"text": "be it."}, {"signature": "abc"})
