@@ -20,7 +20,7 @@ from app.storage.migrate import migrate
 from benchmarks.gateway_conversations import FOLLOW_UPS, PROBLEMS
 from tests.support.servers import Servers
 
-VERBATIM, CLOSE = 0.95, 0.8
+LEVELS = (1, 0.95, 0.8)  # word for word; all but a word or so; much the same
 
 
 class Conversation(NamedTuple):
@@ -84,11 +84,11 @@ def main() -> None:
     parser.add_argument("--transcript", type=Path, help="write the replies here, as JSON")
     options = parser.parse_args()
     runs = measure(options)
-    print(f"| Route | Conversations | Verbatim (≥ {VERBATIM}) | Close (≥ {CLOSE}) | Model calls |")
-    print("|---|---|---|---|---|")
+    print("| Route | " + " | ".join(f"Similarity ≥ {least}" for least in LEVELS) + " | Model calls |")
+    print("|---" * (len(LEVELS) + 2) + "|")
     for route, run in runs.items():
-        verbatim, close = (sum(each.similarity >= least for each in run) for least in (VERBATIM, CLOSE))
-        print(f"| {route} | {len(run)} | {verbatim} | {close} | {sum(each.calls for each in run)} |")
+        counts = (f"{sum(each.similarity >= least for each in run)} of {len(run)}" for least in LEVELS)
+        print(f"| {route} | {' | '.join(counts)} | {sum(each.calls for each in run)} |")
     if options.transcript:
         rows = {
             route: [each._asdict() | {"similarity": each.similarity} for each in run]
