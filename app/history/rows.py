@@ -23,7 +23,6 @@ class TurnRow:
     parent_id: UUID | None = None
     depth: int = 0
     on_path: bool = False  # on the active branch
-    key_digest: bytes | None = None
     lease_digest: bytes | None = None
     lease_seconds: float | None = None
     lease_expires_at: datetime | None = None

@@ -21,6 +21,7 @@ class TurnWrite:
     row: TurnRow
     body: Body
     data: bytes
+    key_digest: bytes | None = None
     fingerprint: bytes | None = None  # given when the turn's key is new
     cost_cents: float = 0
     is_echo: bool = False
@@ -41,7 +42,7 @@ class Change:
 
 
 _row_values = attrgetter(*ROW_FIELDS)
-_FIRST_ROW_PARAMETER = 9
+_FIRST_ROW_PARAMETER = 10
 _P = {name: f"${number}" for number, name in enumerate(ROW_FIELDS, _FIRST_ROW_PARAMETER)}
 _QUEUE_WORK = enqueue_sql(
     "SELECT kind, conversation.id FROM conversation,"
@@ -66,7 +67,7 @@ _SAVE_TURN = f"""
             {", ".join(f"{name} = excluded.{name}" for name in ROW_FIELDS if name != "id")}
     ), key AS (
         INSERT INTO idempotency_keys (conversation_id, digest, fingerprint, turn_id)
-        SELECT id, {_P["key_digest"]}, $4, {_P["id"]} FROM conversation WHERE $4::bytea IS NOT NULL
+        SELECT id, $9, $4, {_P["id"]} FROM conversation WHERE $4::bytea IS NOT NULL
     ), work AS ({_QUEUE_WORK})
     SELECT id FROM conversation
 """
@@ -137,6 +138,7 @@ async def _save_turn(executor: Executor, conversation_id: int, version: int, tur
         turn.cost_cents,
         int(turn.is_echo),
         turn.tokens_saved,
+        turn.key_digest,
         *_row_values(turn.row),
     )
     return saved

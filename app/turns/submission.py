@@ -91,7 +91,6 @@ class Submission:
             cost_cents=earlier.cost_cents if earlier else None,
             status="PROCESSING",
             created_at=request.created_at or session.now,
-            key_digest=self.key_digest,
             user_input_hash=given.text_hash,
         )
         given.add_to(row)
@@ -107,7 +106,8 @@ class Submission:
             write = await judged_write(self.echoes, placement.branch, row, body, request.on_echo)
             result = TurnResult(session, row, body)
         charge(write, request)
-        write.fingerprint = None if earlier else self.fingerprint
+        if not earlier:
+            write.key_digest, write.fingerprint = self.key_digest, self.fingerprint
         change.turns.append(write)
         if any(turn.row.on_path for turn in change.turns):
             change.branch = placement.branch

@@ -101,7 +101,6 @@ def upgrade() -> None:
         sa.Column("on_path", sa.Boolean(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("revision", sa.Integer(), nullable=False),
-        sa.Column("key_digest", sa.LargeBinary(), nullable=True),
         sa.Column("lease_digest", sa.LargeBinary(), nullable=True),
         sa.Column("lease_seconds", sa.Double(), nullable=True),
         sa.Column("lease_expires_at", sa.DateTime(timezone=True), nullable=True),

@@ -53,7 +53,6 @@ class ConversationTurn(SQLModel, table=True):
     on_path: bool = column(sa.Boolean)
     status: str = column(sa.Text)
     revision: int = column(sa.Integer)
-    key_digest: bytes | None = column(sa.LargeBinary, null=True)
     lease_digest: bytes | None = column(sa.LargeBinary, null=True)
     lease_seconds: float | None = column(sa.Double, null=True)
     lease_expires_at: datetime | None = column(Timestamp, null=True)

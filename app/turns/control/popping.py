@@ -88,7 +88,7 @@ async def _branch_off(
     if rest is not None:
         row, data = rest
         head_id = uuid4()
-        copy = replace(row, id=head_id, turn_number=session.next_number, key_digest=None, cost_cents=None)
+        copy = replace(row, id=head_id, turn_number=session.next_number, cost_cents=None)
         copy.attach_below(above.tip)
         await insert_turns(connection, session.id, [(copy, data)])
         await connection.execute(
