@@ -1,5 +1,6 @@
 """Puts the web application together."""
 
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -39,6 +40,7 @@ def create_app() -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         await services.warm_up()
+        _quieten_the_collector()
         yield
         await services.close()
 
@@ -57,3 +59,10 @@ def create_app() -> FastAPI:
     for module in _FRONT_DOORS:
         app.include_router(module.router)
     return app
+
+
+def _quieten_the_collector() -> None:
+    """By default it runs several times in each request, and now and then walks all that was imported."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -15,6 +15,7 @@ from app.offload import run_sized
 
 _WORK_PER_BYTE = 8  # against counting tokens, by which `run_sized` measures
 _OLDER_TWINS = 5
+_SEARCHED_IN_MEMORY = 1000  # past this many turns, the index is quicker
 _REPLY_SEARCH_TURNS = 200  # how far back the latest replies are looked for, among tool steps
 
 _TWINS = visible_turns_sql(
@@ -70,10 +71,18 @@ class ResponseDeduplicationMiddleware:
             )
             found = [place for place in older if place.reply_hash][:wanted]
         if reply_hash is not None:
-            above = (found or latest)[-1].depth
-            rows = await self._history.database.fetch(_TWINS, *branch.sql_arguments, reply_hash, above)
-            found += (Place(*row) for row in rows)
+            found += await self._twins(branch, reply_hash, (found or latest)[-1].depth)
         return found
+
+    async def _twins(self, branch: Branch, reply_hash: bytes, above: int) -> list[Place]:
+        known, after_depth = self._history.tails.known(branch)
+        if after_depth == 0 and len(known) <= _SEARCHED_IN_MEMORY:
+            twins = [
+                place for place in reversed(known) if place.reply_hash == reply_hash and place.depth < above
+            ]
+            return twins[:_OLDER_TWINS]
+        rows = await self._history.database.fetch(_TWINS, *branch.sql_arguments, reply_hash, above)
+        return [Place(*row) for row in rows]
 
 
 def _exchange_of(body: Body) -> Exchange:

@@ -44,6 +44,11 @@ class Tails:
             return None
         return tail.places[max(start, end - limit) : end][::-1]
 
+    def known(self, branch: Branch) -> tuple[Sequence[Place], int]:
+        """Every visible turn deeper than the returned depth, oldest first."""
+        tail = self._tail_of(branch)
+        return (tail.places, tail.after_depth) if tail else ((), branch.depth)
+
     def note(
         self, branch: Branch, newest_first: Sequence[Place], after_depth: int, through_depth: int
     ) -> None:

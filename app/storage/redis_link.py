@@ -17,6 +17,7 @@ UNREACHABLE = object()
 
 _ANSWER_SECONDS = 0.5
 _REST_SECONDS = 2
+_MOST_CONNECTIONS = 1000
 
 _log = structlog.get_logger()
 
@@ -24,7 +25,12 @@ _log = structlog.get_logger()
 class RedisLink:
     def __init__(self, settings: Settings) -> None:
         # One retry replaces a connection that a restart of Redis has closed.
-        self.client = Redis.from_url(settings.required("redis_url"), retry=Retry(NoBackoff(), 1))
+        self.client = Redis.from_url(
+            settings.required("redis_url"),
+            retry=Retry(NoBackoff(), 1),
+            socket_timeout=None,  # `ask` has the timeout, and the library's own costs a task for each command
+            max_connections=_MOST_CONNECTIONS,
+        )
         self._resting_until: float | None = None
 
     @property
