@@ -72,7 +72,7 @@ class Conversation:
         """A duplicate that was held up somewhere, perhaps until after its turn was erased."""
         turn = self._acknowledged_turn()
         was_gone = self._session.gone_since(turn) < monotonic()
-        if (await self._submit(turn)).status_code == 201 and was_gone:
+        if (await self._submit(turn, {"lease_seconds": 0.2})).status_code == 201 and was_gone:
             self._ledger.report("erased_text_back", f"{turn.key} was replayed after it was erased")
 
     async def _delete_turn(self):
