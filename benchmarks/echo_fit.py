@@ -32,10 +32,14 @@ class Case(NamedTuple):
     same: bool
     fold: int
     features: likeness.Features
+    vetoed: bool
 
 
 def cases_of(source: str, pairs: list[Pair], vectors: VectorCache) -> list[Case]:
-    """The pairs that the rules leave to the model."""
+    """The pairs that the rules leave to the model, and those with another `claim`.
+
+    Without these it sees too few brief look-alikes, and trusts a shared name too much.
+    """
     cases = []
     for pair in pairs:
         earlier, later = Reply(pair.earlier), Reply(pair.later)
@@ -44,10 +48,11 @@ def cases_of(source: str, pairs: list[Pair], vectors: VectorCache) -> list[Case]
             near.may_repeat(earlier, later)
             and near.needs_model(both)
             and not later.is_short
-            and not difference(both)
+            and difference(both) in (None, "claim")
         ):
             meaning = likeness.meaning_features(both, vectors.of(likeness.texts_of(both)))
-            cases.append(Case(source, pair.same, fold_of(pair), likeness.word_features(both) | meaning))
+            features = likeness.word_features(both) | meaning
+            cases.append(Case(source, pair.same, fold_of(pair), features, bool(difference(both))))
     return cases
 
 
@@ -82,7 +87,7 @@ def predict(inputs: Numbers, weights: Numbers) -> Numbers:
 def cross_validate(cases: list[Case], names: list[str], needed: float, sets: dict[str, list[Pair]]) -> None:
     flagged: list[Case] = []
     for fold in range(FOLDS):
-        held = [case for case in cases if case.fold == fold]
+        held = [case for case in cases if case.fold == fold and not case.vetoed]
         guesses = predict(matrix(held, names), fit([case for case in cases if case.fold != fold], names))
         flagged += [case for case, guess in zip(held, guesses, strict=True) if guess >= needed]
     for source, pairs in sets.items():

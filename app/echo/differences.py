@@ -17,6 +17,7 @@ _ASKS_FOR = re.compile(
     re.I,
 )
 _BRIEF_WORDS = 10
+_CLAIM_WORDS = 5
 _TEMPLATE_SHARE = 0.6
 # Small words that change the meaning when one replaces another.
 _SMALL_CONTRASTS = [
@@ -150,6 +151,21 @@ def _are_opposed(old: str, new: str) -> bool:
     )
 
 
+def _other_claim(pair: Comparison) -> bool:
+    """A brief reply about the same name, day or figure, whose one other word is all that it has to say."""
+    if not (
+        pair.english and len(pair.gained) == len(pair.lost) == 1 and len(pair.new.content) <= _CLAIM_WORDS
+    ):
+        return False
+    kept = [word for word in pair.new.content if word not in pair.gained]
+    return bool(pair.news) and any(map(_is_particular, kept))
+
+
+def _is_particular(word: Word) -> bool:
+    is_date = any(scale in _CALENDAR_SCALES for scale, _ in CONTRASTS.get(word.stem, ()))
+    return is_date or word.sort is Sort.FIGURE or word.capital
+
+
 def _new_sentence(pair: Comparison) -> bool:
     """A sentence that is about something the earlier reply never touched."""
     for sentence in pair.new.sentences if len(pair.new.sentences) > 1 else ():
@@ -195,4 +211,5 @@ _CHECKS: dict[str, Callable[[Comparison], bool]] = {
     "roles": roles_swapped,
     "code": _other_code,
     "order": _reordered_list,
+    "claim": _other_claim,
 }

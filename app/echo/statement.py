@@ -39,6 +39,7 @@ _POLITE = re.compile(
     r"|(?:good)?bye|feel|know|hope|understand|pleasure|care|safe trav|hesitate|glad|great|moment)",
     re.I,
 )
+_APOLOGIES = ("sorry", "apolog", "thank", "appreciat")
 _ORDINAL_ENDINGS = frozenset(("st", "nd", "rd", "th"))
 _CONTRACTED = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would", "s": "is"}
 _LONGEST_PHRASE = max(map(len, PHRASES))
@@ -74,7 +75,8 @@ class Sentence:
                 clauses.append([])
             if word.text not in _PUNCTUATION:
                 clauses[-1].append(word._replace(capital=False) if place == 0 else word)
-        return [clause for clause in clauses if clause]
+        clauses = [clause for clause in clauses if clause]
+        return [clause for clause in clauses if not _is_apology(clause)] or clauses
 
     @lazy
     def words(self) -> list[Word]:
@@ -84,8 +86,7 @@ class Sentence:
     def is_pleasantry(self) -> bool:
         if all(word.sort is Sort.FILLER for word in self.words):
             return True
-        is_bland = all(word.sort is Sort.FILLER or word.stem in COURTESY for word in self.words)
-        return is_bland and bool(_POLITE.search(self.text))
+        return _is_bland(self.words) and bool(_POLITE.search(self.text))
 
     @lazy
     def _tokens(self) -> list[str]:
@@ -105,6 +106,15 @@ def is_english(vocabulary: set[str]) -> bool:
         return False
     familiar = sum(word_of(token, True).familiar for token in words)
     return familiar >= 0.25 * len(words) and (not foreign or familiar > len(words) / 2)
+
+
+def _is_bland(words: list[Word]) -> bool:
+    return all(word.sort is Sort.FILLER or word.stem in COURTESY for word in words)
+
+
+def _is_apology(clause: list[Word]) -> bool:
+    """In "Sorry for the confusion, but ...", it is all one what the writer is sorry or thankful for."""
+    return _is_bland(clause) and any(word.text.startswith(_APOLOGIES) for word in clause)
 
 
 def _as_read(tokens: list[str]) -> Iterator[str]:

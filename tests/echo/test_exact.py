@@ -130,6 +130,7 @@ def test_a_reply_that_was_asked_for_again_is_excused(request_):
         *(
             "Stop repeating yourself.",
             "Don't repeat that.",
+            "I can repeat the bug every time.",
             "Why do you repeat everything?",
             "Don't say that again!",
         ),

@@ -28,6 +28,15 @@ UNSURE = (
             "Your refund was approved this morning.",
             "Sorry for the confusion! Your refund was approved this morning. Anything else?",
         ),
+        (
+            "I apologize for the inconvenience, but I do not have the ability to change your booking.",
+            "I apologize for the confusion, but I do not have the capability to change your booking.",
+        ),
+        (
+            "Thanks for your patience, but I still need the serial number.",
+            "Thanks for your cooperation, but I still need the serial number.",
+        ),
+        ("The meeting is scheduled for Tuesday at 3 pm.", "The meeting will take place on Tuesday at 3 pm."),
         ("Shall I cancel order 77 for you?", "Would you like me to cancel order 77?"),
         ("I have cancelled order 77.", "Order 77 has now been cancelled."),
         (
