@@ -59,10 +59,10 @@ class Conversation:
         for attempt in range(50):
             ending = "complete" if attempt else first_ending
             lease = {"lease_id": f"holder-{attempt}"}
-            await self._submit(turn, lease | {"lease_seconds": 0.2 if ending == "abandon" else 5})
+            opened = await self._submit(turn, lease | {"lease_seconds": 0.2 if ending == "abandon" else 5})
             if turn.answered > monotonic() and ending != "abandon":
                 body = lease | ({"output": turn.output} if ending == "complete" else {})
-                path = f"{self._path}/turns/{turn.id}/{ending}"
+                path = f"{self._path}/turns/{opened.json()['id']}/{ending}"
                 self._note(turn, await self._client.send("POST", path, (200, 409, 410), json=body))
             if turn.answered <= monotonic():
                 return
