@@ -13,7 +13,7 @@ from app.echo.words import Word
 
 MIN_PROBABILITY = 0.5
 MIN_PROBABILITY_BY_WORDS = 0.6
-_HOPELESS, _CERTAIN = 0.05, 0.98  # by words alone; the embedding model is asked only in between
+_HOPELESS, _CERTAIN = 0.3, 0.8  # by words alone; the embedding model is asked only in between
 _MAX_SCORE = 0.99  # 1 is for exact repeats
 _FREE_WORDS = 2
 _MAX_NEW_WORDS = 6
