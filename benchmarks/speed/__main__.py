@@ -1,7 +1,6 @@
 """Measures Antiecho's speed beside a bare insert and two peers, in one run. Linux only."""
 
 import asyncio
-from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -16,25 +15,25 @@ from benchmarks.speed.rig import Rig, started
 from tests.support.servers import Api, Servers
 from tests.support.upstream import ScriptedUpstream
 
-_PARTS = ("latency", "throughput", "gateway", "worker", "growth")
+_PARTS = {
+    "latency": writes.record_latency,
+    "throughput": writes.throughput,
+    "gateway": streaming.first_token,
+    "worker": indexing.worker_rate,
+    "growth": growth.growth,
+    "huge": growth.huge_session,  # last, since it leaves its jobs undone
+}
 
 
 async def measure(
-    servers: Servers, database_url: str, floor: Api, corpus: Corpus, parts: list[str], longest: int
+    servers: Servers, database_url: str, floor: Api, corpus: Corpus, parts: list[str]
 ) -> Results:
-    measures = (
-        writes.record_latency,
-        writes.throughput,
-        streaming.first_token,
-        indexing.worker_rate,
-        partial(growth.growth, longest=longest),
-    )
     results = Results()
     sql = await asyncpg.connect(database_url)
     async with aiohttp.ClientSession(raise_for_status=True, timeout=aiohttp.ClientTimeout(600)) as http:
         with ScriptedUpstream() as upstream:
             rig = Rig(servers, upstream, http, corpus, database_url, sql, floor)
-            for name, run in zip(_PARTS, measures, strict=True):
+            for name, run in _PARTS.items():
                 if name in parts:
                     await run(rig, results)
     await sql.close()
@@ -43,13 +42,12 @@ async def measure(
 
 def main() -> None:
     parser = data.parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
-    parser.add_argument("--longest", type=int, default=100_000, help="turns in the longest session")
+    parser.add_argument("--only", nargs="+", choices=list(_PARTS), default=list(_PARTS))
     parser.add_argument("--out", type=Path, default=Path("build"), help="folder for speed.md and speed.png")
     options = parser.parse_args()
     corpus = Corpus.read(options.data)
     with Servers() as servers, started(servers) as (database_url, floor):
-        results = asyncio.run(measure(servers, database_url, floor, corpus, options.only, options.longest))
+        results = asyncio.run(measure(servers, database_url, floor, corpus, options.only))
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / "speed.md").write_text(results.markdown(), encoding="utf-8")
     if results.curves:

@@ -2,7 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from itertools import count
+from time import perf_counter
 
 import psutil
 
@@ -18,6 +20,7 @@ Operation = Callable[[Session, Exchange], Awaitable[float | None]]
 
 SIZES = (100, 1_000, 10_000)
 
+_HUGE = 100_000
 _SAMPLES = 150
 _PEER_SAMPLES = 30
 _SAMPLES_PER_SHORT_SESSION = 25  # or the measuring itself would make it a long one
@@ -30,23 +33,21 @@ _OPERATIONS: dict[str, Operation] = {
 }
 
 
-async def growth(rig: Rig, results: Results, longest: int) -> None:
-    sizes = sorted({*SIZES, longest})
+async def growth(rig: Rig, results: Results) -> None:
     long_sessions: dict[int, str] = {}
     for index, (name, operation) in enumerate(_OPERATIONS.items()):
         async with AsyncExitStack() as stack:
-            apis = {size: await stack.enter_async_context(rig.api()) for size in sizes}
-            async with rig.workers(apis[sizes[0]]):
+            apis = {size: await stack.enter_async_context(rig.api()) for size in SIZES}
+            async with rig.workers(apis[SIZES[0]]):
                 sessions = {
                     size: await _sessions_of(rig, api, size, long_sessions) for size, api in apis.items()
                 }
                 await rig.caught_up()
             found = await side_by_side(
-                {str(size): _rotating(operation, sessions[size]) for size in sizes},
+                {str(size): _rotating(operation, sessions[size]) for size in SIZES},
                 rig.corpus.chat[index * _SAMPLES :][:_SAMPLES],
             )
-            memory = psutil.Process(apis[longest].pid).memory_info().rss
-        curve = {size: found[str(size)] for size in sizes}
+        curve = {size: found[str(size)] for size in SIZES}
         results.curve(f"Antiecho: {name.lower()}", curve)
         if name != _OPEN_AND_COMPLETE:
             results.ratio(
@@ -54,8 +55,22 @@ async def growth(rig: Rig, results: Results, longest: int) -> None:
                 f"{curve[10_000].median / curve[100].median:.2f}×",
                 f"{curve[10_000].median:.2f} ms against {curve[100].median:.2f} ms",
             )
-    results.note(f"Memory of an API process that recalls from {longest:,} turns", f"{memory / 1e6:.0f} MB")
     await _peers(rig, results, curve)
+
+
+async def huge_session(rig: Rig, results: Results) -> None:
+    """No worker indexes it, which takes a core half an hour. So the API does what recall needs by itself."""
+    async with rig.api() as api:
+        session = rig.session(api)
+        started = perf_counter()
+        await session.fill(rig.corpus.history(_HUGE))
+        results.note(f"{_HUGE:,} turns: import", f"{perf_counter() - started:.0f} s")
+        for index, (name, operation) in enumerate(_OPERATIONS.items()):
+            turns = rig.corpus.chat[index * _SAMPLES :][:_SAMPLES]
+            found = await side_by_side({name: partial(operation, session)}, turns)
+            results.note(f"{_HUGE:,} turns, none indexed: {name.lower()}", str(found[name]))
+        memory = psutil.Process(api.pid).memory_info().rss
+    results.note(f"{_HUGE:,} turns: memory of that API process", f"{memory / 1e6:.0f} MB")
 
 
 async def _peers(rig: Rig, results: Results, ours: dict[int, Latency]) -> None:
