@@ -27,9 +27,10 @@ async def replay_run(session: SessionClient, run: dict[str, Any], found: Counter
         found["contexts compacted"] += context["report"]["tokens_before"] > DEFAULT_MAX_TOKENS
     state = await session.caught_up()
     sent = [message for question, answer in turns for message in question + answer]
+    stored = await session.messages()
     found["turns stored"] += state["turn_count"]
     found["parked jobs"] += state["parked_jobs"]
-    found["runs that read back as sent"] += await session.messages() == sent
+    found["runs that read back as sent"] += stored == sent
     found["runs with a summary"] += state["summary"] is not None
 
 

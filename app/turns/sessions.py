@@ -10,7 +10,7 @@ from app.errors import InvalidRequest, describe_invalid
 from app.history.reader import History
 from app.history.sessions import Session, SessionRef
 from app.jobs.queue import AFTER_A_CHANGE, SESSION_KINDS, enqueue
-from app.memory.summaries import current_summary
+from app.memory.summaries import SummaryJson, current_summary
 from app.policy import Policy
 from app.storage.database import Connection
 from app.turns.paging import Page, Paging
@@ -51,7 +51,7 @@ class SessionJson(SessionItem):
     waiting: list[Waiting]
     pending_jobs: int
     parked_jobs: int
-    summary: dict[str, Any] | None
+    summary: SummaryJson | None
     policy: dict[str, Any]
     undo_until: str | None
 
