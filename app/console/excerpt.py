@@ -64,7 +64,7 @@ async def read_excerpt(history: History, ref: SessionRef, wanted: ExcerptRange) 
         }
         for row in rows
     ]
-    head_id = session.branch.tip.id if session.branch.tip else None
+    head_id = session.branch.tip_id
     return {
         "entries": entries,
         "has_earlier": has_earlier,

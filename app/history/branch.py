@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
+import asyncpg
+
 from app.history.bodies import Body
 from app.messages.shapes import Message
 from app.policy import Policy
@@ -33,6 +35,11 @@ def place_columns(table: str) -> str:
     return ", ".join(f"{table}.{name}" for name in Place._fields)
 
 
+def place_of(row: asyncpg.Record) -> Place:
+    """For a row that starts with `place_columns`."""
+    return Place(*row[: len(Place._fields)])
+
+
 class Turn(NamedTuple):
     place: Place
     body: Body
@@ -54,6 +61,10 @@ class Branch:
     side_ids: tuple[UUID, ...]
     ignored: frozenset[UUID]
     is_active: bool
+
+    @property
+    def tip_id(self) -> UUID | None:
+        return self.tip.id if self.tip else None
 
     @property
     def depth(self) -> int:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from app.history.branch import Branch, Place, place_columns
+from app.history.branch import Branch, place_columns, place_of
 from app.history.errors import SessionNotFound
 from app.policy import Policy
 from app.storage.database import Executor
@@ -84,7 +84,7 @@ async def load_session(
     row = await executor.fetchrow(_SESSION, *ref, key_digest)
     if row is None:
         return Session(ref, Branch(UNSAVED, 0, defaults, None, 0, (), frozenset(), True), datetime.now(UTC))
-    head = Place(*row[: len(Place._fields)]) if row["id"] else None
+    head = place_of(row) if row["id"] else None
     branch = Branch(
         conversation_id=row["conversation_id"],
         version=row["version"],

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 from uuid import UUID
 
-from app.history.branch import Branch, Place, place_columns
+from app.history.branch import Branch, place_columns, place_of
 from app.history.errors import TurnNotCompleted
 from app.history.rows import require_row
 from app.history.sessions import Session
@@ -27,10 +27,10 @@ _UP_TO_THE_ACTIVE_PATH = f"""
 async def branch_at(executor: Executor, session: Session, tip_id: UUID | None) -> Branch:
     """The branch that ends at a completed turn, hidden or not. `None` is the root."""
     active = session.branch
-    if tip_id == (active.tip.id if active.tip else None):
+    if tip_id == active.tip_id:
         return active
     rows = await executor.fetch(_UP_TO_THE_ACTIVE_PATH, session.id, tip_id) if tip_id else []
-    tip = Place(*rows[0][: len(Place._fields)]) if rows else None
+    tip = place_of(rows[0]) if rows else None
     ignored = None
     if tip and tip.ignore_set_id:
         ignored = await executor.fetchval("SELECT turn_ids FROM ignore_sets WHERE id = $1", tip.ignore_set_id)
@@ -68,5 +68,5 @@ async def activate(connection: Connection, branch: Branch) -> None:
     await connection.execute(
         "UPDATE conversations SET head_id = $2 WHERE id = $1",
         branch.conversation_id,
-        branch.tip.id if branch.tip else None,
+        branch.tip_id,
     )

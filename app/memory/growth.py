@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from app.history.branch import Branch, Place, Turn
+from app.history.branch import Branch, Place, Turn, place_of
 from app.memory.extractive import select
 from app.memory.lines import LINES_MEMO, Line, lines_of_turn
 from app.memory.outline import Outline
-from app.memory.pages import page_sql, pages, place_of
+from app.memory.pages import page_sql, pages
 from app.memory.tree import Digest, Node, Tree
 from app.offload import run_sized
 from app.storage.database import Executor

@@ -8,13 +8,13 @@ import numpy as np
 
 from app.embeddings.embedder import Vectors
 from app.embeddings.service import EmbeddingService
-from app.history.branch import Branch, Place, Turn
+from app.history.branch import Branch, Place, Turn, place_of
 from app.history.reader import History
 from app.history.sessions import find_ref
 from app.jobs.queue import Job, JobPostponed
 from app.memory.chunks import ROLES, Chunked, chunk, searchable_text, signs_of
 from app.memory.discard import EPOCH_SQL, unless_erased
-from app.memory.pages import page_sql, pages, place_of, turns_in_passing
+from app.memory.pages import page_sql, pages, turns_in_passing
 
 _PAGE = page_sql("id AS index_id, model")
 _PAGE_TURNS = 128

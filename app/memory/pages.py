@@ -25,7 +25,7 @@ def on_branch_sql(table: str) -> str:
 
 
 def branch_arguments(branch: Branch) -> tuple[Any, ...]:
-    return branch.conversation_id, branch.shared_depth, branch.side_ids, branch.tip.id if branch.tip else None
+    return branch.conversation_id, branch.shared_depth, branch.side_ids, branch.tip_id
 
 
 def page_sql(index_columns: str = "") -> str:
@@ -56,10 +56,6 @@ async def pages(
             return
         yield rows
         after_depth = rows[-1]["depth"]
-
-
-def place_of(row: asyncpg.Record) -> Place:
-    return Place(*row[: len(Place._fields)])
 
 
 async def turns_in_passing(history: History, places: Sequence[Place]) -> list[Turn]:

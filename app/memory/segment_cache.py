@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import asyncpg
 from cachetools import LRUCache
 
-from app.history.branch import Branch, Turn
+from app.history.branch import Branch, Turn, place_of
 from app.history.reader import History
 from app.memory.chunks import chunk
 from app.memory.errors import BranchMoved
@@ -19,7 +19,6 @@ from app.memory.pages import (
     on_branch_sql,
     page_sql,
     pages,
-    place_of,
     turns_in_passing,
 )
 from app.memory.segments import PackedTurn, Segment

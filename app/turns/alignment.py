@@ -101,7 +101,7 @@ class _Search:
         """Where a history goes that shares nothing with the stored one: below what was forgotten."""
         if self.opening and self.branch.is_active:
             return self.opening[0].parent_id
-        return self._tip_id
+        return self.branch.tip_id
 
     def newest(self) -> int:
         """Where the messages start that the model has not answered."""
@@ -134,10 +134,6 @@ class _Search:
 
         return [self.messages[index] for index in range(known, len(roles)) if is_kept(index)]
 
-    @property
-    def _tip_id(self) -> UUID | None:
-        return self.branch.tip.id if self.branch.tip else None
-
     async def _on_branch(self, query: str, *arguments: int) -> list[StoredTurn]:
         if self.branch.tip is None:
             return []
@@ -163,7 +159,7 @@ class _Search:
 
     def _best_from(self, start: int) -> Match | None:
         resent = Resent(self.digests[start:], self.newest() - start, self.blank, self.gone)
-        return resent.best_match(self.turns, self._tip_id)
+        return resent.best_match(self.turns, self.branch.tip_id)
 
     def _kept_opening(self) -> int:
         stored = (digest for turn in self.opening for digest in turn.message_digests)

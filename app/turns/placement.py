@@ -27,7 +27,7 @@ async def place_input(
     if mode == "new" or not messages:
         return Placement(branch, messages)
     parent_id, new = await align(history.database, branch, without_system(messages))
-    if parent_id != (branch.tip.id if branch.tip else None):
+    if parent_id != branch.tip_id:
         branch = await branch_at(history.database, session, parent_id)
     return Placement(branch, new)
 

@@ -66,3 +66,13 @@ class InternalError(Problem):
             f"The server's log has the cause under the request id {request_id}.",
             request_id=request_id,
         )
+
+
+class RouteNotFound(Problem):
+    status = 404
+    code = "not_found"
+
+
+class MethodNotAllowed(Problem):
+    status = 405
+    code = "method_not_allowed"

@@ -9,20 +9,11 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from app.errors import InvalidRequest, Problem, describe_invalid
+from app.web.errors import MethodNotAllowed, RouteNotFound
 from app.web.responses import JsonResponse, openai_error, problem_headers, problem_json_response
 
 _GATEWAY_PATH = re.compile(r"(/api/sessions/[^/]+)?/v1(/|$)")
 _SESSION_PATH = re.compile(r"/api/sessions/[^/]+")
-
-
-class RouteNotFound(Problem):
-    status = 404
-    code = "not_found"
-
-
-class MethodNotAllowed(Problem):
-    status = 405
-    code = "method_not_allowed"
 
 
 def problem_response(scope: Scope, problem: Problem) -> Response:
