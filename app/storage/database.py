@@ -1,23 +1,19 @@
-"""The connection pool, and the one place where a failing database becomes `StorageUnavailable`."""
+"""The way to Postgres, and the one place where a failing database becomes `StorageUnavailable`."""
 
-import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from contextlib import asynccontextmanager
+from typing import Any, TypeAlias
 
 import asyncpg
 from pgvector.asyncpg import register_vector
 
-from app.errors import StorageUnavailable
+from app.errors import Problem, StorageUnavailable
 from app.settings import Settings
 from app.storage.digests import Digests
 from app.storage.dsn import asyncpg_dsn
-
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
-else:
-    Connection = asyncpg.pool.PoolConnectionProxy
+from app.storage.pool import Connection as Connection
+from app.storage.pool import Pool
 
 CONNECT_SECONDS = 5
 OUTAGES = (
@@ -31,6 +27,7 @@ OUTAGES = (
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.IdleInTransactionSessionTimeoutError,
 )
+_CLIENT_ERRORS = (asyncpg.InterfaceError, asyncpg.InternalClientError)
 # A process that stalls inside a transaction must not hold a session's row for ever.
 _SESSION_SETTINGS = """
     SET jit = off;
@@ -44,25 +41,12 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._dsn = asyncpg_dsn(settings.required("database_url"))
-        self._pool: asyncpg.Pool[asyncpg.Record] | None = None
-        self._opening = asyncio.Lock()
+        self._pool = Pool(self._connect, settings.pool_size)
         self._digests: Digests | None = None
-        self._behind_pooler = False
+        self._behind_pooler: bool | None = None
 
-    @asynccontextmanager
-    async def connection(self) -> AsyncIterator[Connection]:
-        pool, connection = await self._acquire()
-        try:
-            yield connection
-        except OUTAGES as error:
-            raise _unavailable(error) from error
-        except (asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-            if _is_usable(connection):
-                raise
-            raise _unavailable(error) from error
-        finally:
-            with suppress(*OUTAGES):
-                await pool.release(connection, timeout=CONNECT_SECONDS)
+    def connection(self) -> "_Loan":
+        return _Loan(self._pool, self._settings.pool_wait_seconds)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -91,42 +75,26 @@ class Database:
         return self._digests
 
     async def close(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool is not None:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(pool.close(), CONNECT_SECONDS)
+        await self._pool.close()
 
-    async def _acquire(self) -> tuple["asyncpg.Pool[asyncpg.Record]", Connection]:
+    async def _connect(self) -> Connection:
+        if self._behind_pooler is None:
+            self._behind_pooler = await _is_behind_pooler(self._dsn)
+        connection: Connection = await asyncpg.connect(
+            self._dsn,
+            timeout=CONNECT_SECONDS,
+            command_timeout=self._settings.statement_timeout_seconds,
+            statement_cache_size=0 if self._behind_pooler else 256,
+            max_cached_statement_lifetime=0,
+        )
         try:
-            async with asyncio.timeout(self._settings.pool_wait_seconds):
-                pool = self._pool or await self._open()
-                return pool, await pool.acquire()
-        except TimeoutError:
-            raise StorageUnavailable(
-                "No database connection came free in time. Retry with the same Idempotency-Key; "
-                "if it keeps happening, check Postgres or raise ANTIECHO_POOL_SIZE."
-            ) from None
-        except (*OUTAGES, asyncpg.InterfaceError) as error:
-            raise _unavailable(error) from error
+            await self._set_up(connection)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
 
-    async def _open(self) -> "asyncpg.Pool[asyncpg.Record]":
-        async with self._opening:
-            if self._pool is None:
-                self._behind_pooler = await _is_behind_pooler(self._dsn)
-                self._pool = await asyncpg.create_pool(
-                    self._dsn,
-                    min_size=0,
-                    max_size=self._settings.pool_size,
-                    timeout=CONNECT_SECONDS,
-                    command_timeout=self._settings.statement_timeout_seconds,
-                    statement_cache_size=0 if self._behind_pooler else 256,
-                    max_cached_statement_lifetime=0,
-                    init=self._set_up,
-                    reset=_keep_session_state,
-                )
-            return self._pool
-
-    async def _set_up(self, connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+    async def _set_up(self, connection: Connection) -> None:
         vector_schema = await connection.fetchval(
             "SELECT extnamespace::regnamespace::text FROM pg_extension"
             " WHERE extname = 'vector' AND to_regclass('secrets') IS NOT NULL"
@@ -142,6 +110,37 @@ class Database:
 Executor: TypeAlias = Database | Connection
 
 
+class _Loan:
+    """Nothing resets a connection between loans, so leave no session state on one."""
+
+    def __init__(self, pool: Pool, wait_seconds: float) -> None:
+        self._pool = pool
+        self._wait_seconds = wait_seconds
+
+    async def __aenter__(self) -> Connection:
+        try:
+            self._connection = await self._pool.acquire(self._wait_seconds)
+        except TimeoutError:
+            raise StorageUnavailable(
+                "No database connection came free in time. Retry with the same Idempotency-Key; "
+                "if it keeps happening, check Postgres or raise ANTIECHO_POOL_SIZE."
+            ) from None
+        except (*OUTAGES, asyncpg.InterfaceError) as error:
+            raise _unavailable(error) from error
+        return self._connection
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, Problem):
+            self._pool.release(self._connection)
+            return
+        is_outage = isinstance(error, OUTAGES) or (
+            isinstance(error, _CLIENT_ERRORS) and self._connection.is_closed()
+        )
+        await self._pool.discard(self._connection)
+        if is_outage:
+            raise _unavailable(error) from error
+
+
 async def _is_behind_pooler(dsn: str) -> bool:
     """A pooler invents the process id that it announces. Prepared statements don't survive one."""
     connection = await asyncpg.connect(dsn, timeout=CONNECT_SECONDS, statement_cache_size=0)
@@ -149,17 +148,6 @@ async def _is_behind_pooler(dsn: str) -> bool:
         return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
     finally:
         await connection.close(timeout=CONNECT_SECONDS)
-
-
-async def _keep_session_state(_: object) -> None:
-    """asyncpg's own reset costs a round trip for each use, and nothing here leaves state behind."""
-
-
-def _is_usable(connection: Connection) -> bool:
-    try:
-        return not connection.is_closed()
-    except asyncpg.InterfaceError:
-        return False
 
 
 def _unavailable(error: BaseException) -> StorageUnavailable:

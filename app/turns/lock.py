@@ -6,7 +6,7 @@ Correctness never rests on it: Postgres refuses a writer whose view of the sessi
 import asyncio
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from time import monotonic
@@ -15,7 +15,7 @@ from prometheus_client import Counter, Histogram
 
 from app.history.sessions import SessionRef
 from app.settings import Settings
-from app.storage.redis_link import RedisLink
+from app.storage.redis_link import UNREACHABLE, RedisLink
 from app.turns.errors import SessionBusy
 
 _WAIT_SECONDS = 30
@@ -29,6 +29,10 @@ _UNLOCKED = Counter("antiecho_unlocked_writes", "Writes that went on under Postg
 class _LocalLine:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     writers: int = 0
+
+    async def wait_until_first(self) -> None:
+        async with asyncio.timeout(_WAIT_SECONDS) if self.writers > 1 else nullcontext():
+            await self.lock.acquire()
 
 
 class MemoryLockService:
@@ -44,47 +48,42 @@ class MemoryLockService:
         line = self._lines.setdefault(ref, _LocalLine())
         if line.writers >= self._max_writers:
             raise SessionBusy("Too many writes are queued for this session. Retry in a moment.")
-        name, token = lock_name(ref), secrets.token_hex(16)
+        name, token, started = lock_name(ref), secrets.token_hex(16), monotonic()
+        is_first = uses_redis = False
         line.writers += 1
         try:
-            is_in_redis = await self._acquire(line.lock, name, token)
             try:
-                yield
+                await line.wait_until_first()
+                is_first, uses_redis = True, not self._redis.is_resting
+                await self._acquire_in_redis(name, token, started + _WAIT_SECONDS)
+            except TimeoutError:
+                raise SessionBusy("Other writes kept this session locked. Retry in a moment.") from None
             finally:
-                try:
-                    if is_in_redis:
-                        await self._redis.ask(self._redis.client.eval(_RELEASE, 1, name, token))
-                finally:
-                    line.lock.release()
+                _WAITS.observe(monotonic() - started)
+            yield
         finally:
+            # Also if the answer to SET never came. It needs no waiting: this process's next SET follows it.
+            if uses_redis:
+                self._redis.ask("EVAL", _RELEASE, 1, name, token)
+            if is_first:
+                line.lock.release()
             line.writers -= 1
             if not line.writers:
                 del self._lines[ref]
 
-    async def _acquire(self, local: asyncio.Lock, name: str, token: str) -> bool:
-        started = monotonic()
-        try:
-            async with asyncio.timeout(_WAIT_SECONDS):
-                await local.acquire()
-                try:
-                    return await self._acquire_in_redis(name, token)
-                except BaseException:
-                    local.release()
-                    raise
-        except TimeoutError:
-            raise SessionBusy("Other writes kept this session locked. Retry in a moment.") from None
-        finally:
-            _WAITS.observe(monotonic() - started)
-
-    async def _acquire_in_redis(self, name: str, token: str) -> bool:
+    async def _acquire_in_redis(self, name: str, token: str, deadline: float) -> None:
         pause = 0.002
         while not self._redis.is_resting:
-            if await self._redis.ask(self._redis.client.set(name, token, nx=True, px=self._ttl_ms)) is True:
-                return True
+            answer = await self._redis.ask("SET", name, token, "NX", "PX", self._ttl_ms)
+            if answer is UNREACHABLE:
+                break
+            if answer is not None:
+                return
+            if monotonic() > deadline:
+                raise TimeoutError
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, 0.025)
         _UNLOCKED.inc()
-        return False
 
 
 def lock_name(ref: SessionRef) -> str:

@@ -40,7 +40,7 @@ class RateLimit:
         self._own_windows[tenant] = count, ends_at
         if not self._redis.is_resting:
             name = "antiecho:rate:" + digest_of(tenant.encode()).hex()
-            answer = await self._redis.ask(self._redis.client.eval(_COUNT, 1, name))
+            answer = await self._redis.ask("EVAL", _COUNT, 1, name)
             if answer is not UNREACHABLE:
                 return answer[0], answer[1] / 1000
         return count, ends_at - now
