@@ -1,5 +1,6 @@
 """Structured logs. They hold no message text and no key, so an exception is logged without its text."""
 
+import json
 import logging
 import sys
 import traceback
@@ -12,6 +13,7 @@ from app.settings import Settings
 
 REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
 
+_JSON = json.JSONEncoder(default=repr)
 _CHATTY_LIBRARIES = (
     "alembic",
     "celery",
@@ -31,9 +33,7 @@ def configure_logging(settings: Settings) -> None:
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         _exception_without_text,
-        structlog.dev.ConsoleRenderer(repr_native_str=True)
-        if is_text
-        else structlog.processors.JSONRenderer(),
+        structlog.dev.ConsoleRenderer(repr_native_str=True) if is_text else _as_json,
     ]
     structlog.configure(
         processors=processors,
@@ -54,6 +54,10 @@ def configure_logging(settings: Settings) -> None:
         library.handlers.clear()
         library.propagate = True
         library.setLevel(logging.WARNING)
+
+
+def _as_json(_: WrappedLogger, __: str, event: EventDict) -> str:
+    return _JSON.encode(event)
 
 
 def _add_request_id(_: WrappedLogger, __: str, event: EventDict) -> EventDict:

@@ -4,12 +4,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cachetools import LRUCache
-
 from app.echo.detector import NEAR_WINDOW_REPLIES, EchoCheck, turns_needed
 from app.echo.exchange import Exchange
 from app.echo.likeness import Vectors
 from app.echo.verdict import Verdict
+from app.lru import Lru
 from app.messages.calls import calls_of
 from app.messages.shapes import Message, role_of
 from app.messages.text import text_of
@@ -43,7 +42,7 @@ class ConversationScan:
         self._output: list[Entry] = []
         self._latest: deque[Exchange] = deque(maxlen=turns_needed(policy))
         self._replies: deque[Exchange] = deque(maxlen=NEAR_WINDOW_REPLIES)
-        self._older: LRUCache[bytes, _OlderReply] = LRUCache(_OLDER_REPLY_CHARS, getsizeof=_size_of)
+        self._older: Lru[bytes, _OlderReply] = Lru(_OLDER_REPLY_CHARS, _size_of)
 
     def add(self, entry: Entry) -> Finding | None:
         finding = self._judge(self._grouper.add(entry.message))
@@ -83,8 +82,7 @@ class ConversationScan:
         self._latest.append(turn)
         if turn.reply and turn.reply_hash:
             self._replies.append(turn)
-            if _size_of(older := _OlderReply(turn.id, turn.number, turn.reply.text)) <= _OLDER_REPLY_CHARS:
-                self._older[turn.reply_hash] = older
+            self._older.put(turn.reply_hash, _OlderReply(turn.id, turn.number, turn.reply.text))
 
 
 def _size_of(reply: _OlderReply) -> int:

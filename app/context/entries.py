@@ -111,7 +111,7 @@ def entries_of(
 
 
 def entries_of_turn(turn: Turn, family: ModelFamily) -> list[Entry]:
-    place, body = turn
-    return body.memo(
-        family, lambda: entries_of(turn.messages, family, place.tokens_through - place.tokens, place)
+    place = turn.place
+    return turn.body.memo(
+        family, lambda _: entries_of(turn.messages, family, place.tokens_through - place.tokens, place)
     )

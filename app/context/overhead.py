@@ -31,7 +31,7 @@ def schema_host_tokens(request: ContextRequest) -> int:
 def _tools_tokens(request: ContextRequest, family: ModelFamily) -> int:
     tools = request.tools or []
     if not family.exact:  # most chat templates print the JSON itself
-        return text_tokens(codec.encode(tools).decode(), family)
+        return text_tokens(codec.as_text(tools), family)
     return text_tokens(tools_text(tools, terse=family.terse_schemas), family)
 
 

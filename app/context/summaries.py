@@ -3,14 +3,13 @@
 from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 
-from cachetools import LRUCache
-
 from app.context.draft import Draft
 from app.context.entries import Entry
 from app.context.notes import summary_note
 from app.context.plan import Plan
 from app.history.branch import Branch
 from app.history.reader import History
+from app.lru import Lru
 from app.memory.growth import pool_of
 from app.memory.lines import Line, lines_of
 from app.memory.outline import Outline
@@ -30,7 +29,7 @@ class SummaryNotes:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._notes: LRUCache[Hashable, Entry] = LRUCache(_CACHE_BYTES, getsizeof=_memory_for)
+        self._notes: Lru[Hashable, Entry] = Lru(_CACHE_BYTES, _memory_for)
 
     async def before(
         self, plan: Plan, draft: Draft, outline: Outline, tokens: int, muted_depths: Collection[int]
@@ -45,7 +44,7 @@ class SummaryNotes:
             lines = [line for line in lines if line.depth not in muted_depths or line.speaker != "assistant"]
         note = await run_sized(len(lines) * _WORK_PER_LINE, partial(summary_note, lines, tokens, family))
         if note and not left_out_input:
-            self._notes[key] = note
+            self._notes.put(key, note)
         return note
 
     async def _lines(self, plan: Plan, branch: Branch, outline: Outline) -> list[Line]:
@@ -82,4 +81,4 @@ def _key(plan: Plan, branch: Branch, outline: Outline) -> Hashable:
 
 
 def _memory_for(note: Entry) -> int:
-    return min(8192 + 4 * len(note.message["content"]), _CACHE_BYTES)
+    return 8192 + 4 * len(note.message["content"])

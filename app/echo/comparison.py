@@ -9,7 +9,7 @@ from rapidfuzz.distance import OSA, LCSseq
 from app.echo.lazy import lazy
 from app.echo.reply import Reply
 from app.echo.statement import Sentence
-from app.echo.words import FRAMING, Sort, Word, senses_of
+from app.echo.words import FRAMING, Word, senses_of
 
 
 class Side:
@@ -24,7 +24,10 @@ class Side:
         self.words = [word for sentence in self.sentences for word in sentence.words]
         self.content = meaningful(self.words)
         self.senses = senses_of(self.words)
-        self.figures = {word.stem for word in self.content if word.sort is Sort.FIGURE}
+
+    @lazy
+    def figures(self) -> set[str]:
+        return {word.stem for word in self.content if word.sort == "figure"}
 
     @lazy
     def clauses(self) -> list[list[Word]]:
@@ -38,7 +41,7 @@ class Side:
         """Whether it has this word, a synonym, or the same with a slip of the pen."""
         if not self.senses.isdisjoint(word.senses):
             return True
-        if word.sort is Sort.FIGURE:
+        if word.sort == "figure":
             return word.stem == "1" and "one" in self._spellings
         if word.text in self._joined:
             return True
@@ -73,6 +76,11 @@ class Comparison:
         return [word for word in self.new.content if not self.old.has(word)]
 
     @lazy
+    def kept(self) -> list[Word]:
+        gained = {word.stem for word in self.gained}
+        return [word for word in self.new.content if word.stem not in gained]
+
+    @lazy
     def news(self) -> set[str]:
         """The stems of the gained words that do more than introduce a fact."""
         return {word.stem for word in self.gained} - FRAMING
@@ -101,4 +109,4 @@ class Comparison:
 
 def meaningful(words: Iterable[Word]) -> list[Word]:
     """The distinct words that carry meaning."""
-    return list({word.stem: word for word in words if word.sort in (Sort.CONTENT, Sort.FIGURE)}.values())
+    return list({word.stem: word for word in words if word.sort in ("content", "figure")}.values())

@@ -9,7 +9,7 @@ from app.echo.exchange import Exchange
 from app.echo.excuses import Excuses
 from app.echo.likeness import Vectors
 from app.echo.loops import MAX_CYCLE_STEPS, ROUNDS_ALLOWED, find_loop, steps_in
-from app.echo.near import NearCheck
+from app.echo.near import NearCheck, Replies
 from app.echo.reply import Reply
 from app.echo.verdict import Verdict
 from app.policy import Policy
@@ -55,7 +55,8 @@ class EchoCheck:
     def _judge_text(
         self, earlier: Sequence[Exchange], candidate: Exchange, reply: Reply, policy: Policy
     ) -> None:
-        if same := _same_replies(earlier, reply):
+        replies = [(turn, said) for turn in reversed(earlier) if (said := turn.reply)]
+        if same := _same_replies(replies, reply):
             verdict = wording.repeat(
                 "exact", [(turn, 1.0) for turn in same], self._excuses.for_exact(same[0])
             )
@@ -64,21 +65,16 @@ class EchoCheck:
         elif rounds := rounds_in(reply):
             self._found = wording.self_repeat(rounds, asked_for=self._excuses.for_circles())
         elif reply.is_whole and not candidate.ends_in_call and not self._found.excused:
-            replies = [turn for turn in earlier if turn.reply][-NEAR_WINDOW_REPLIES:]
-            self._near = NearCheck(replies, reply, policy.similarity_threshold)
+            self._near = NearCheck(replies[:NEAR_WINDOW_REPLIES], reply, policy.similarity_threshold)
             self.texts_to_embed = self._near.texts_to_embed()
 
 
-def _same_replies(earlier: Sequence[Exchange], reply: Reply) -> list[Exchange]:
-    """Newest first. The hash overlooks indents and commas, which matter in code."""
+def _same_replies(replies: Replies, reply: Reply) -> list[Exchange]:
+    """The hash overlooks indents and commas, which matter in code."""
+    wanted = reply.hash
     return [
         turn
-        for turn in reversed(earlier)
-        if turn.reply
-        and turn.reply.hash == reply.hash
-        and (
-            turn.reply.text == reply.text
-            or not reply.is_whole
-            or not code_changed(turn.reply.text, reply.text)
-        )
+        for turn, said in replies
+        if said.hash == wanted
+        and (said.text == reply.text or not reply.is_whole or not code_changed(said.text, reply.text))
     ]

@@ -9,7 +9,7 @@ from app.echo.comparison import Comparison, Edit, Side, meaningful
 from app.echo.negation import negation_differs
 from app.echo.progress import progress_differs
 from app.echo.roles import roles_swapped
-from app.echo.words import CONTRASTS, FRAMING, Sort, Word
+from app.echo.words import CONTRASTS, FRAMING, Word
 
 _CALENDAR_SCALES = (0, 1)
 _ASKS_FOR = re.compile(
@@ -46,7 +46,7 @@ def difference(pair: Comparison) -> str | None:
 
 def _new_figure(pair: Comparison) -> bool:
     old, new = pair.old.figures, pair.new.figures
-    return bool(old - new and new - old) or any(word.sort is Sort.FIGURE for word in pair.gained)
+    return bool(old - new and new - old) or any(word.sort == "figure" for word in pair.gained)
 
 
 def _other_value(pair: Comparison) -> bool:
@@ -61,7 +61,7 @@ def _other_value(pair: Comparison) -> bool:
 def _values(side: Side) -> defaultdict[int, set[int]]:
     values = defaultdict(set)
     for place, word in enumerate(side.words):
-        if word.stem in CONTRASTS and (word.sort is not Sort.FILLER or _is_by_figure(side.words, place)):
+        if word.stem in CONTRASTS and (word.sort != "filler" or _is_by_figure(side.words, place)):
             for scale, value in CONTRASTS[word.stem]:
                 values[scale].add(value)
     return values
@@ -70,7 +70,7 @@ def _values(side: Side) -> defaultdict[int, set[int]]:
 def _is_by_figure(words: list[Word], place: int) -> bool:
     """Tells "May 3" and "3 am" from "may I" and "I am"."""
     around = words[max(place - 1, 0) : place + 2]
-    return any(word.sort is Sort.FIGURE for word in around) and all(word.text != "i" for word in around)
+    return any(word.sort == "figure" for word in around) and all(word.text != "i" for word in around)
 
 
 def _other_name(pair: Comparison) -> bool:
@@ -131,17 +131,17 @@ def _says_something_else(edit: Edit, pair: Comparison) -> bool:
         return True
     if len(edit.old) == len(edit.new) == 1:
         old, new = edit.old[0], edit.new[0]
-        if old.sort is new.sort is Sort.FILLER:
+        if old.sort == new.sort == "filler":
             return _are_opposed(old.text, new.text)
         if edit.inside and old in pair.lost and new in pair.gained and pair.aligned_share >= 0.75:
             return True
         return old.senses.isdisjoint(new.senses) and (
-            len(pair.edits) == 1 or old.sort is new.sort is Sort.FIGURE
+            len(pair.edits) == 1 or old.sort == new.sort == "figure"
         )
     if len(pair.edits) > 1 or not edit.inside:
         return False
     dropped = any(word in pair.lost and word.stem not in FRAMING for word in edit.old)
-    return dropped or any(word.sort in (Sort.NEGATION, Sort.SYMBOL) for word in edit.old + edit.new)
+    return dropped or any(word.sort in ("negation", "symbol") for word in edit.old + edit.new)
 
 
 def _are_opposed(old: str, new: str) -> bool:
@@ -157,13 +157,12 @@ def _other_claim(pair: Comparison) -> bool:
         pair.english and len(pair.gained) == len(pair.lost) == 1 and len(pair.new.content) <= _CLAIM_WORDS
     ):
         return False
-    kept = [word for word in pair.new.content if word not in pair.gained]
-    return bool(pair.news) and any(map(_is_particular, kept))
+    return bool(pair.news) and any(map(_is_particular, pair.kept))
 
 
 def _is_particular(word: Word) -> bool:
     is_date = any(scale in _CALENDAR_SCALES for scale, _ in CONTRASTS.get(word.stem, ()))
-    return is_date or word.sort is Sort.FIGURE or word.capital
+    return is_date or word.sort == "figure" or word.capital
 
 
 def _new_sentence(pair: Comparison) -> bool:

@@ -5,7 +5,7 @@ import re
 from app.echo.asking import complains_of_repeats
 from app.echo.comparison import Comparison
 from app.echo.reply import Reply, length_in_words
-from app.echo.words import BLAND, Sort, senses_of
+from app.echo.words import BLAND, senses_of
 
 _ENGAGED_WORDS = 7  # "Okay, go on" moves nothing
 _SURE_DESPITE_FOLLOW_UP = 0.8
@@ -39,7 +39,7 @@ def answers_anew(request: Reply, first_request: Reply | None, pair: Comparison, 
     said = pair.new.reply.plain
     # Asking again for something is an echo once the user has given it, and not before.
     has_given = any(
-        word.sort is Sort.FIGURE and word.stem not in pair.old.reply.senses for word in request.content
+        word.sort == "figure" and word.stem not in pair.old.reply.senses for word in request.content
     )
     if _SIGNS_OFF.match(said) or (_AWAITS.search(said) and _PUTS_OFF.search(request.plain) and not has_given):
         return True

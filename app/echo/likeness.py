@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.echo.comparison import Comparison
-from app.echo.words import FRAMING, Sort, Word
+from app.echo.words import FRAMING, Word
 from app.messages.text import clean
 
 Vectors = Mapping[str, NDArray[np.float32]]
@@ -26,8 +26,8 @@ _WEIGHTS: dict[str, Features] = json.loads(files("app.echo").joinpath("weights.j
 
 
 def word_features(pair: Comparison) -> Features:
-    old, new, gained, lost = pair.old.content, pair.new.content, pair.gained, pair.lost
-    kept = [word for word in new if word not in gained]
+    old, new = pair.old.content, pair.new.content
+    kept, gained, lost = pair.kept, pair.gained, pair.lost
     return {
         "bias": 1.0,
         "gained_share": len(gained) / (len(new) or 1),
@@ -41,7 +41,7 @@ def word_features(pair: Comparison) -> Features:
         "kept": math.log1p(min(len(kept), 5)),
         "new_verbs": float(_has_new_verb(pair)),
         "exchanged": float(bool(pair.news) and any(word.stem not in FRAMING for word in lost)),
-        "aligned_gain": pair.aligned_share * bool(pair.news),
+        "aligned_gain": pair.aligned_share if pair.news else 0.0,
         "question_differs": float(("?" in pair.old.text) != ("?" in pair.new.text)),
     }
 
@@ -79,7 +79,7 @@ def _has_new_verb(pair: Comparison) -> bool:
 
 
 def _is_fact(word: Word) -> bool:
-    return word.sort is Sort.FIGURE or word.capital
+    return word.sort == "figure" or word.capital
 
 
 def _pieces(text: str) -> list[str]:

@@ -36,11 +36,11 @@ class ResponseDeduplicationMiddleware:
 
     async def judge(self, branch: Branch, body: Body, at: datetime) -> Judgement:
         """The verdict on a turn that would follow the branch's tip at the time `at`."""
-        candidate = _exchange_of(body)
+        candidate = body.memo(Exchange, _new_exchange)
         reply_hash = await run_sized(_WORK_PER_BYTE * body.size, lambda: candidate.reply_hash)
         turns = await self.window(branch, at, reply_hash)
         earlier = [_earlier_exchange(turn) for turn in turns]
-        size = _WORK_PER_BYTE * (body.size + max((turn.body.size for turn in turns), default=0))
+        size = _WORK_PER_BYTE * (body.size + max([turn.body.size for turn in turns], default=0))
         check = await run_sized(size, partial(EchoCheck, earlier, candidate, branch.policy))
         vectors = None
         if check.texts_to_embed:
@@ -85,13 +85,13 @@ class ResponseDeduplicationMiddleware:
         return [Place(*row) for row in rows]
 
 
-def _exchange_of(body: Body) -> Exchange:
-    return body.memo(Exchange, lambda: Exchange("", 0, body.input, body.output))
+def _new_exchange(body: Body) -> Exchange:
+    return Exchange("", 0, body.input, body.output)
 
 
 def _earlier_exchange(turn: Turn) -> Exchange:
     """A candidate has no id yet. It gets one here, the first time that it is an earlier turn."""
-    exchange = _exchange_of(turn.body)
+    exchange = turn.body.memo(Exchange, _new_exchange)
     if not exchange.id:
         exchange.id, exchange.number = str(turn.place.id), turn.place.turn_number
     return exchange

@@ -11,9 +11,13 @@ from app.echo.lazy import lazy
 from app.echo.reply import Reply
 from app.echo.words import Word
 
+Replies = Sequence[tuple[Exchange, Reply]]
+"""Newest first."""
+
 MIN_PROBABILITY = 0.5
 MIN_PROBABILITY_BY_WORDS = 0.6
-_HOPELESS, _CERTAIN = 0.3, 0.8  # by words alone; the embedding model is asked only in between
+# By words alone. The embedding model is asked only in between: it overturns no fitted pair outside.
+_HOPELESS, _CERTAIN = 0.4, 0.7
 _MAX_SCORE = 0.99  # 1 is for exact repeats
 _FREE_WORDS = 2
 _MAX_NEW_WORDS = 6
@@ -25,7 +29,7 @@ _MAX_OWN_CHARS = 12_000
 
 @dataclass
 class Suspect:
-    """An earlier reply from which the new one has no telling difference."""
+    """An earlier reply that the new one may repeat."""
 
     turn: Exchange
     pair: Comparison
@@ -46,12 +50,12 @@ class Suspect:
 class NearCheck:
     """With a `threshold`, the similarity of the two texts decides in place of the fitted model."""
 
-    def __init__(self, earlier: Sequence[Exchange], reply: Reply, threshold: float | None) -> None:
+    def __init__(self, earlier: Replies, reply: Reply, threshold: float | None) -> None:
         self._threshold = threshold
         pairs = ((turn, Comparison(old, reply)) for turn, old in _most_alike(earlier, reply))
-        self.suspects = [
-            Suspect(turn, pair) for turn, pair in pairs if is_comparable(pair) and not difference(pair)
-        ]
+        suspects = (Suspect(turn, pair) for turn, pair in pairs if is_comparable(pair))
+        # The score rules out most pairs, at a fraction of what the search for a difference costs.
+        self.suspects = [each for each in suspects if self._may_match(each) and not difference(each.pair)]
 
     def texts_to_embed(self) -> list[str]:
         if self._threshold is None and any(suspect.by_words >= _CERTAIN for suspect in self.suspects):
@@ -67,6 +71,9 @@ class NearCheck:
             if (score := min(score, _MAX_SCORE)) >= needed:
                 found.append((suspect, score))
         return sorted(found, key=lambda match: -match[1])
+
+    def _may_match(self, suspect: Suspect) -> bool:
+        return self._is_unsure(suspect) or suspect.by_words >= MIN_PROBABILITY_BY_WORDS
 
     def _is_unsure(self, suspect: Suspect) -> bool:
         return needs_model(suspect.pair) and (
@@ -108,9 +115,8 @@ def is_comparable(pair: Comparison) -> bool:
     )
 
 
-def _most_alike(earlier: Sequence[Exchange], reply: Reply) -> list[tuple[Exchange, Reply]]:
-    replies = [(turn, turn.reply) for turn in reversed(earlier) if turn.reply]
-    alike = [(share, turn, old) for turn, old in replies if (share := may_repeat(old, reply))]
+def _most_alike(earlier: Replies, reply: Reply) -> list[tuple[Exchange, Reply]]:
+    alike = [(share, turn, old) for turn, old in earlier if (share := may_repeat(old, reply))]
     alike.sort(key=lambda found: -found[0])
     return [(turn, old) for _, turn, old in alike[:_MAX_COMPARED]]
 

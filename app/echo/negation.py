@@ -1,7 +1,7 @@
 """Whether one reply denies what the other affirms."""
 
 from app.echo.comparison import Comparison, Side, meaningful
-from app.echo.words import Sort, Word, senses_of
+from app.echo.words import Word, senses_of
 
 _MAX_CLAUSES = 20
 
@@ -18,14 +18,14 @@ def negation_differs(pair: Comparison) -> bool:
 def _polarities(side: Side, with_answer: bool) -> list[tuple[list[Word], bool]]:
     """Each clause's meaningful words, and whether it denies them."""
     return [
-        (meaningful(clause), any(word.sort is Sort.NEGATION for word in clause))
+        (meaningful(clause), any(word.sort == "negation" for word in clause))
         for clause in side.clauses
         if len(side.clauses) == 1 or (clause[0].text != "if" and (with_answer or not _is_bare_no(clause)))
     ]
 
 
 def _is_bare_no(clause: list[Word]) -> bool:
-    return len(clause) == 1 and clause[0].sort is Sort.NEGATION
+    return len(clause) == 1 and clause[0].sort == "negation"
 
 
 def _contradicts(one: list[tuple[list[Word], bool]], other: list[tuple[list[Word], bool]]) -> bool:

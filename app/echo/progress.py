@@ -4,7 +4,7 @@ import re
 
 from app.echo.comparison import Comparison, Side
 from app.echo.lexicon import grammar, pattern
-from app.echo.words import FRAMING, Sort, Word, senses_of, stem_of
+from app.echo.words import FRAMING, Word, senses_of, stem_of
 
 # A question, something still ahead, and something done.
 _FOREIGN_MARKS = re.compile("[?吗嗎]"), pattern("foreign_ahead"), pattern("foreign_done")
@@ -82,10 +82,10 @@ def _completes(side: Side, other: Side, before: dict[str, list[Word]], after: di
 def _progress(side: Side) -> dict[str, list[Word]]:
     stages: dict[str, list[Word]] = {"done": [], "ahead": []}
     for clause in side.clauses:
-        if any(word.sort is Sort.NEGATION for word in clause):
+        if any(word.sort == "negation" for word in clause):
             continue
         for place, word in enumerate(clause):
-            is_verb = (word.sort is Sort.CONTENT and word.stem not in FRAMING) or word.stem in _ACTIONS
+            is_verb = (word.sort == "content" and word.stem not in FRAMING) or word.stem in _ACTIONS
             if is_verb and (
                 stage := _stage_of(word, [lead.text for lead in clause[max(place - 4, 0) : place]])
             ):

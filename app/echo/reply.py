@@ -7,7 +7,7 @@ import regex
 from app.echo.lazy import lazy
 from app.echo.normalize import MAX_NORMALIZED_CHARS, digest, digest_of_normal, plain, tokens_of
 from app.echo.statement import Sentence, is_english, sentences_in
-from app.echo.words import BLAND, PHRASES, Sort, Word, senses_of, word_of
+from app.echo.words import BLAND, PHRASES, WORDS, Word, senses_of
 
 SHORT_REPLY_WORDS = 4
 _WORDS_PER_LETTER = (
@@ -50,8 +50,8 @@ class Reply:
         tokens, english = self._vocabulary - _CONTRACTION_PARTS, self.english
         if english and (phrases := tokens & _ONE_WORD_PHRASES):
             tokens = (tokens - phrases).union(*(PHRASES[phrase,] for phrase in phrases))
-        words = [word_of(token, english) for token in tokens]
-        return [word for word in words if word.sort is Sort.CONTENT or word.sort is Sort.FIGURE]
+        words = map(WORDS[english].__getitem__, tokens)
+        return [word for word in words if word.sort in ("content", "figure")]
 
     @lazy
     def senses(self) -> frozenset[str]:
@@ -61,9 +61,7 @@ class Reply:
     def ids(self) -> frozenset[str]:
         """Figures that have only one spelling, so that a new one is surely a new fact."""
         return frozenset(
-            word.stem
-            for word in self.content
-            if word.sort is Sort.FIGURE and _LONG_NUMBER.fullmatch(word.stem)
+            word.stem for word in self.content if word.sort == "figure" and _LONG_NUMBER.fullmatch(word.stem)
         )
 
     @lazy

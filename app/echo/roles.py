@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 
 from app.echo.comparison import Comparison
 from app.echo.lexicon import grammar
-from app.echo.words import Sort, Word, stem_of
+from app.echo.words import Word, stem_of
 
 # "A and B" says what "B and A" says.
 _CONJUNCTIONS = frozenset(grammar("conjunctions"))
@@ -40,7 +40,7 @@ def _without_articles(words: list[Word]) -> list[Word]:
 
 
 def _is_party(word: Word) -> bool:
-    return word.sort in (Sort.CONTENT, Sort.FIGURE) or word.stem in _PRONOUNS or word.text in "我你您"
+    return word.sort in ("content", "figure") or word.stem in _PRONOUNS or word.text in "我你您"
 
 
 def _swapped_around_pivot(old: list[Word], new: list[Word], same_words: bool) -> bool:
@@ -71,7 +71,7 @@ def _swapped_around_pivot(old: list[Word], new: list[Word], same_words: bool) ->
 
 def _figures_swapped(old: list[Word], new: list[Word]) -> bool:
     return all(
-        one.stem == other.stem or one.sort is other.sort is Sort.FIGURE
+        one.stem == other.stem or one.sort == other.sort == "figure"
         for one, other in zip(old, new, strict=True)
     ) and [word.stem for word in old] != [word.stem for word in new]
 
@@ -79,7 +79,7 @@ def _figures_swapped(old: list[Word], new: list[Word]) -> bool:
 def _is_pivot(words: list[Word], same_words: bool) -> bool:
     if same_words and len(words) == 1:
         return words[0].text not in _CONJUNCTIONS
-    return not all(word.text in _LINKS or word.sort is Sort.FIGURE or word.capital for word in words)
+    return not all(word.text in _LINKS or word.sort == "figure" or word.capital for word in words)
 
 
 def _follows(party: Word, words: list[Word]) -> bool:
@@ -144,12 +144,7 @@ def _counts_moved(old: list[Word], new: list[Word]) -> bool:
 def _counts(words: list[Word]) -> dict[frozenset[str], set[str]]:
     counts = defaultdict(set)
     for number, thing in pairwise(words):
-        if (
-            number.stem.isdigit()
-            and len(number.stem) < 3
-            and thing.sort is Sort.CONTENT
-            and not thing.capital
-        ):
+        if number.stem.isdigit() and len(number.stem) < 3 and thing.sort == "content" and not thing.capital:
             counts[thing.senses].add(number.stem)
     return counts
 
@@ -162,5 +157,5 @@ def _agent_changed(old: list[Word], new: list[Word]) -> bool:
     return any(
         (passive[at - 3].stem, passive[at - 1].stem, passive[at + 1].stem) in triples
         for at in range(3, len(passive) - 1)
-        if passive[at].text == "by" and passive[at - 2].sort is Sort.FILLER
+        if passive[at].text == "by" and passive[at - 2].sort == "filler"
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from string import ascii_lowercase
 
 import regex
@@ -14,9 +15,8 @@ from app.echo.words import (
     FOREIGN_FILLER,
     FOREIGN_NEGATIONS,
     PHRASES,
-    Sort,
+    WORDS,
     Word,
-    word_of,
 )
 
 SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rst]\.)(?<![ap]\.m\.)\s+|(?<=[。！？])|\n")
@@ -42,8 +42,7 @@ _POLITE = re.compile(
 _APOLOGIES = ("sorry", "apolog", "thank", "appreciat")
 _ORDINAL_ENDINGS = frozenset(("st", "nd", "rd", "th"))
 _CONTRACTED = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would", "s": "is"}
-_LONGEST_PHRASE = max(map(len, PHRASES))
-_PHRASE_STARTS = frozenset(phrase[0] for phrase in PHRASES)
+_PHRASE_OPENINGS = frozenset(phrase[:length] for phrase in PHRASES for length in range(1, len(phrase) + 1))
 _CLAUSE_BREAKS = frozenset(",;:()") | {"but", "and", "however", "because", "so", "although", "while", "since"}
 _PUNCTUATION = frozenset(",;:()-?#")
 _FOREIGN_WORDS = (
@@ -67,14 +66,17 @@ class Sentence:
     def clauses(self) -> list[list[Word]]:
         clauses: list[list[Word]] = [[]]
         tokens = _as_read(self._tokens) if self.english else _without_elision(self._tokens)
+        words = WORDS[self.english]
         for place, token in enumerate(tokens):
-            word = word_of(token, self.english)
-            if token == "A" and place:  # as in "plan A"
-                word = word._replace(sort=Sort.CONTENT, stem="A", senses=frozenset("A"))
+            word = words[token]
+            if place == 0:
+                word = words[word.text]  # its capital says nothing
+            elif token == "A":  # as in "plan A"
+                word = replace(word, sort="content", stem="A", senses=frozenset("A"))
             if word.text in _CLAUSE_BREAKS:
                 clauses.append([])
             if word.text not in _PUNCTUATION:
-                clauses[-1].append(word._replace(capital=False) if place == 0 else word)
+                clauses[-1].append(word)
         clauses = [clause for clause in clauses if clause]
         return [clause for clause in clauses if not _is_apology(clause)] or clauses
 
@@ -84,7 +86,7 @@ class Sentence:
 
     @lazy
     def is_pleasantry(self) -> bool:
-        if all(word.sort is Sort.FILLER for word in self.words):
+        if all(word.sort == "filler" for word in self.words):
             return True
         return _is_bland(self.words) and bool(_POLITE.search(self.text))
 
@@ -104,12 +106,12 @@ def is_english(vocabulary: set[str]) -> bool:
     words = [token for token in vocabulary if token[0].isalpha()]
     if foreign > english or sum(not token.isascii() for token in words) > english:
         return False
-    familiar = sum(word_of(token, True).familiar for token in words)
+    familiar = sum(WORDS[True][token].familiar for token in words)
     return familiar >= 0.25 * len(words) and (not foreign or familiar > len(words) / 2)
 
 
 def _is_bland(words: list[Word]) -> bool:
-    return all(word.sort is Sort.FILLER or word.stem in COURTESY for word in words)
+    return all(word.sort == "filler" or word.stem in COURTESY for word in words)
 
 
 def _is_apology(clause: list[Word]) -> bool:
@@ -123,17 +125,27 @@ def _as_read(tokens: list[str]) -> Iterator[str]:
     folded = [token.casefold() for token in tokens]
     at = 0
     while at < len(tokens):
-        lengths = range(_LONGEST_PHRASE, 0, -1) if folded[at] in _PHRASE_STARTS else ()
-        phrase = next((key for n in lengths if (key := tuple(folded[at : at + n])) in PHRASES), None)
+        phrase = _longest_phrase(folded, at) if (folded[at],) in _PHRASE_OPENINGS else None
         if phrase:
             yield from PHRASES[phrase]
         elif "'" in folded[at]:
             yield from _uncontracted(tokens[at])
-        elif _DENIED.fullmatch(folded[at]):
+        elif folded[at][0] == "u" and _DENIED.fullmatch(folded[at]):
             yield from ("not", folded[at][2:])
         elif not (at and folded[at] in _ORDINAL_ENDINGS and folded[at - 1].isdigit()):
             yield tokens[at]
         at += len(phrase) if phrase else 1
+
+
+def _longest_phrase(folded: list[str], at: int) -> tuple[str, ...] | None:
+    longest = None
+    for end in range(at + 1, len(folded) + 1):
+        opening = tuple(folded[at:end])
+        if opening not in _PHRASE_OPENINGS:
+            break
+        if opening in PHRASES:
+            longest = opening
+    return longest
 
 
 def _uncontracted(token: str) -> list[str]:

@@ -44,7 +44,7 @@ class Result:
     @lazy
     def _shown(self) -> str:
         body = _body_of(self.message)
-        return codec.encode(body).decode() if _is_more_than_text(body) else text_of(self.message)
+        return codec.as_text(body) if _is_more_than_text(body) else text_of(self.message)
 
     @lazy
     def _stable_digest(self) -> bytes:

@@ -2,23 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from enum import Enum, auto
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
 
 from app.echo.lexicon import grammar, lines, listed
 
-
-class Sort(Enum):
-    FILLER = auto()
-    NEGATION = auto()
-    SYMBOL = auto()
-    CONTENT = auto()
-    FIGURE = auto()  # a number, id, address or file name: the same only if spelled the same
+Sort = Literal["filler", "negation", "symbol", "content", "figure"]
+"""A figure is a number, id, address or file name: the same only if spelled the same."""
 
 
-class Word(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Word:
     text: str
     stem: str
     sort: Sort
@@ -80,20 +75,34 @@ _NEGATIONS = frozenset(grammar("negations"))
 _NUMBERS = dict(pair.split("=") for pair in grammar("numbers"))
 _SAME_FIGURE = re.compile(r"(?<=\d),(?=\d{3}(?!\d))|(?<=\d)[.:]00$|(?<=\d)\.0$|^0(?=\d(?::|$))")
 _LONGEST_WORD = 40
+_REMEMBERED_WORDS = 30_000
 
 
 def senses_of(words: Iterable[Word]) -> frozenset[str]:
     return frozenset().union(*[word.senses for word in words])
 
 
-def word_of(token: str, english: bool) -> Word:
-    return (_remembered if len(token) <= _LONGEST_WORD else _read)(token, english)
+class _Dictionary(dict[str, Word]):
+    def __init__(self, english: bool) -> None:
+        self._english = english
+
+    def __missing__(self, token: str) -> Word:
+        word = _read(token, self._english)
+        if len(token) <= _LONGEST_WORD:
+            if len(self) >= _REMEMBERED_WORDS:
+                self.clear()
+            self[token] = word
+        return word
+
+
+WORDS: Mapping[bool, Mapping[str, Word]] = {english: _Dictionary(english) for english in (True, False)}
+"""`WORDS[english][token]` reads any token."""
 
 
 def _read(token: str, english: bool) -> Word:
     text = token.casefold()
     sort, stem = _sort_of(text, english), text
-    if sort is Sort.FIGURE:
+    if sort == "figure":
         stem = _SAME_FIGURE.sub("", _NUMBERS.get(text, text))
     elif english:
         stem = stem_of(text)
@@ -102,20 +111,17 @@ def _read(token: str, english: bool) -> Word:
     return Word(text, stem, sort, senses, familiar, token[0].isupper())
 
 
-_remembered = lru_cache(maxsize=50_000)(_read)
-
-
 def _is_derived(text: str) -> bool:
     return bool(_ORDINARY_ENDING.search(text)) or stem_of(_AFFIX.sub("", text)) in _FAMILIAR
 
 
 def _sort_of(text: str, english: bool) -> Sort:
     if text in (_NEGATIONS if english else FOREIGN_NEGATIONS):
-        return Sort.NEGATION
+        return "negation"
     if text in (FILLER if english else FOREIGN_FILLER):
-        return Sort.FILLER
+        return "filler"
     if len(text) == 1 and not text.isalnum():
-        return Sort.SYMBOL
+        return "symbol"
     if (english and text in _NUMBERS) or any(sign.isnumeric() or sign in "@/._" for sign in text):
-        return Sort.FIGURE
-    return Sort.CONTENT
+        return "figure"
+    return "content"

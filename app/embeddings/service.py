@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import numpy as np
 import structlog
-from cachetools import LRUCache
 
 from app.embeddings.backends import load_embedder
 from app.embeddings.embedder import Embedder, Vectors, readable_part
 from app.embeddings.errors import EmbedderUnavailable
+from app.lru import Lru
 from app.settings import Settings
 
 log = structlog.get_logger()
@@ -36,7 +36,7 @@ class EmbeddingService:
         self._ready = asyncio.Event()
         self._worth_no_wait = asyncio.Event()
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="embed")
-        self._cache: LRUCache[bytes, Vectors] = LRUCache(_CACHED_VECTORS)
+        self._cache: Lru[bytes, Vectors] = Lru(_CACHED_VECTORS)
 
     @property
     def available(self) -> bool:
@@ -72,14 +72,15 @@ class EmbeddingService:
         if not texts:
             return await self.embed(texts)
         keys = [hashlib.sha256(readable_part(text).encode()).digest() for text in texts]
-        vectors = {key: self._cache[key] for key in keys if key in self._cache}
+        vectors = {key: known for key in keys if (known := self._cache.get(key)) is not None}
         missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in vectors}
         if missing:
             computed = await self.embed(list(missing.values()))
             if computed is None:
                 return None
             for key, vector in zip(missing, computed, strict=True):
-                vectors[key] = self._cache[key] = vector.copy()
+                vectors[key] = vector.copy()
+                self._cache.put(key, vectors[key])
         return np.stack([vectors[key] for key in keys])
 
     async def close(self) -> None:

@@ -67,7 +67,7 @@ async def hold_back_for(services: Services, branch: Branch, context: Context, at
 
 
 def _normal_opening(turn: Turn) -> str:
-    return turn.body.memo(HoldBack, lambda: normalize(_opening(turn.body.output)))
+    return turn.body.memo(HoldBack, lambda body: normalize(_opening(body.output)))
 
 
 def _opening(messages: list[Message]) -> str:

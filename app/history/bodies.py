@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 from app.messages import codec
 from app.messages.shapes import Message
@@ -29,11 +29,13 @@ class Body:
         echo = self.details.get("echo", {})
         return echo.get("kind") if echo.get("is_echo") else None
 
-    def memo(self, key: Hashable, derive: Callable[[], T]) -> T:
+    def memo(self, key: Hashable, derive: Callable[[Self], T]) -> T:
         """Keeps what is derived from this body, such as token counts, for as long as it is cached."""
-        if key not in self._derived:
-            self._derived[key] = derive()
-        return cast("T", self._derived[key])
+        try:
+            derived: T = self._derived[key]
+        except KeyError:
+            derived = self._derived[key] = derive(self)
+        return derived
 
     def knows(self, key: Hashable) -> bool:
         return key in self._derived

@@ -40,7 +40,8 @@ def place_of(row: asyncpg.Record) -> Place:
     return Place(*row[: len(Place._fields)])
 
 
-class Turn(NamedTuple):
+@dataclass(slots=True)
+class Turn:
     place: Place
     body: Body
 

@@ -5,7 +5,6 @@ from functools import partial
 from uuid import UUID
 
 import asyncpg
-from cachetools import LRUCache
 
 from app.history.archive_blocks import unpack_block
 from app.history.bodies import Body
@@ -14,6 +13,7 @@ from app.history.errors import TurnErased
 from app.history.rows import TurnRow
 from app.history.sessions import Session, SessionRef, load_session
 from app.history.tails import Tails
+from app.lru import Lru
 from app.offload import run_sized
 from app.policy import Policy
 from app.storage.database import Database, Executor
@@ -43,7 +43,7 @@ class History:
         self.database = database
         self.defaults = defaults
         self.tails = Tails()
-        self._bodies: LRUCache[tuple[UUID, int], Body] = LRUCache(_CACHE_BYTES, getsizeof=_memory_for)
+        self._bodies: Lru[tuple[UUID, int], Body] = Lru(_CACHE_BYTES, _memory_for)
 
     async def session(
         self, ref: SessionRef, key_digest: bytes | None = None, *, via: Executor | None = None
@@ -77,6 +77,10 @@ class History:
 
     async def turns(self, places: Sequence[Place], *, via: Executor | None = None) -> list[Turn]:
         """Adds the bodies. A turn that was erased meanwhile is left out."""
+        cached = self._bodies.get
+        turns = [Turn(place, body) for place in places if (body := cached((place.id, place.revision)))]
+        if len(turns) == len(places):
+            return turns
         bodies = await self.bodies(places, via=via)
         return [Turn(place, bodies[place.id]) for place in places if place.id in bodies]
 
@@ -106,8 +110,7 @@ class History:
 
     def remember(self, turn_id: UUID, revision: int, body: Body) -> None:
         """Only for a body that is committed: a revision that rolls back is given out again."""
-        if _memory_for(body) <= _CACHE_BYTES:
-            self._bodies[turn_id, revision] = body
+        self._bodies.put((turn_id, revision), body)
 
 
 def _memory_for(body: Body) -> int:

@@ -2,14 +2,19 @@
 
 from dataclasses import dataclass, field, fields
 from datetime import datetime
+from operator import attrgetter
 from typing import Literal
-from uuid import UUID
+from uuid import UUID, uuid4
+
+from asyncpg.pgproto import pgproto
 
 from app.history.branch import Place
 from app.history.errors import TurnErased, TurnNotFound
 from app.storage.database import Executor
 
 Status = Literal["PROCESSING", "COMPLETED", "FAILED"]
+
+_place_values = attrgetter(*Place._fields)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -43,7 +48,7 @@ class TurnRow:
 
     @property
     def place(self) -> Place:
-        return Place(*(getattr(self, name) for name in Place._fields))
+        return Place._make(_place_values(self))
 
     def attach_below(self, parent: Place | None) -> None:
         """Takes its position, running totals and ignore set from its parent."""
@@ -56,6 +61,11 @@ class TurnRow:
 
 ROW_FIELDS = tuple(column.name for column in fields(TurnRow))
 ROW_COLUMNS = ", ".join(ROW_FIELDS)
+
+
+def new_turn_id() -> UUID:
+    """Of asyncpg's class, like every id that is read: it hashes and prints several times faster."""
+    return pgproto.UUID(uuid4().bytes)
 
 
 async def find_row(executor: Executor, conversation_id: int, turn_id: UUID) -> TurnRow | None:

@@ -64,8 +64,8 @@ class Session:
 
 
 _SESSION = f"""
-    SELECT {place_columns("head")}, c.id AS conversation_id, c.version, c.next_number, c.policy, now(),
-        head.forget_id IS NOT NULL AS is_head_forgotten,
+    SELECT {place_columns("head")}, c.id AS conversation_id, c.version, c.next_number, now(),
+        nullif(c.policy, '{{}}') AS policy, head.forget_id IS NOT NULL AS is_head_forgotten,
         (SELECT turn_ids FROM ignore_sets WHERE id = head.ignore_set_id) AS ignored,
         open.id AS open_id, open.lease_expires_at > now() AS open_is_live,
         ARRAY(SELECT id FROM waiters WHERE conversation_id = c.id AND expires_at > now() ORDER BY id) AS line,
@@ -88,7 +88,7 @@ async def load_session(
     branch = Branch(
         conversation_id=row["conversation_id"],
         version=row["version"],
-        policy=defaults.overridden_by(row["policy"]),
+        policy=defaults.overridden_by(row["policy"] or {}),
         tip=head,
         shared_depth=head.depth if head else 0,
         side_ids=(),

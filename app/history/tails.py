@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from uuid import UUID
 
-from cachetools import LRUCache
-
 from app.history.branch import Branch, Place
+from app.lru import Lru
 
 _LONGEST_TAIL = 4096
 _PLACES_IN_ALL = 40_000
@@ -31,7 +30,7 @@ class _Tail:
 
 class Tails:
     def __init__(self) -> None:
-        self._tails: LRUCache[int, _Tail] = LRUCache(_PLACES_IN_ALL, lambda tail: 1 + len(tail.places))
+        self._tails: Lru[int, _Tail] = Lru(_PLACES_IN_ALL, lambda tail: 1 + len(tail.places))
 
     def newest(self, branch: Branch, limit: int, after_depth: int, through_depth: int) -> list[Place] | None:
         """Newest first, or None if the tail does not reach that far."""
@@ -76,4 +75,4 @@ class Tails:
     ) -> None:
         if len(places) > _LONGEST_TAIL:
             after_depth, places = places[-_LONGEST_TAIL - 1].depth, places[-_LONGEST_TAIL:]
-        self._tails[branch.conversation_id] = _Tail(version, tip, branch.ignored, places, after_depth)
+        self._tails.put(branch.conversation_id, _Tail(version, tip, branch.ignored, places, after_depth))

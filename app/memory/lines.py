@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 from app.history.branch import Turn
@@ -51,7 +51,7 @@ class Line(NamedTuple):
 
 
 def lines_of_turn(turn: Turn) -> list[Line]:
-    return turn.body.memo(LINES_MEMO, partial(lines_of, turn.messages, turn.place.depth))
+    return turn.body.memo(LINES_MEMO, lambda _: lines_of(turn.messages, turn.place.depth))
 
 
 def lines_of(messages: Sequence[Message], depth: int) -> list[Line]:

@@ -138,7 +138,7 @@ class Recall:
 
 
 def _said_in(turn: Turn) -> list[tuple[Role, str]]:
-    return turn.body.memo("said", lambda: [(role_of(said), searchable_text(said)) for said in turn.messages])
+    return turn.body.memo("said", lambda _: [(role_of(one), searchable_text(one)) for one in turn.messages])
 
 
 def _eligible(corpus: Corpus, outline: Outline, scope: Scope) -> Array:

@@ -6,10 +6,10 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 import asyncpg
-from cachetools import LRUCache
 
 from app.history.branch import Branch, Turn, place_of
 from app.history.reader import History
+from app.lru import Lru
 from app.memory.chunks import chunk
 from app.memory.errors import BranchMoved
 from app.memory.outline import Outline
@@ -46,19 +46,18 @@ class SegmentCache:
     def __init__(self, history: History, model: str) -> None:
         self._history = history
         self._model = model
-        self._segments: LRUCache[_Key, list[Segment]] = LRUCache(_CACHE_BYTES, getsizeof=_memory_of)
+        self._segments: Lru[_Key, list[Segment]] = Lru(_CACHE_BYTES, _memory_of)
         self._loading: WeakValueDictionary[_Key, asyncio.Lock] = WeakValueDictionary()
 
     async def through(self, branch: Branch, outline: Outline, depth: int) -> list[Segment]:
         """They start at the outline's floor, and may go past `depth`."""
         key = branch.conversation_id, outline.epoch, outline.floor
         async with self._loading.setdefault(key, asyncio.Lock()):
-            segments = await self._standing(branch, self._segments.get(key, []))
+            segments = await self._standing(branch, self._segments.get(key) or [])
             await self._extend(
                 segments, branch, segments[-1].last.depth if segments else outline.floor, depth
             )
-            if _memory_of(segments) <= _CACHE_BYTES:
-                self._segments[key] = segments
+            self._segments.put(key, segments)
             return segments
 
     async def _standing(self, branch: Branch, segments: list[Segment]) -> list[Segment]:

@@ -5,9 +5,9 @@ whose operators crash the server on any other x86 processor.
 """
 
 import numpy as np
-from cachetools import LRUCache
 
 from app.embeddings.embedder import Vectors
+from app.lru import Lru
 from app.memory.segments import Array
 from app.storage.database import Database
 
@@ -26,9 +26,7 @@ class StoredVectors:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._cache: LRUCache[tuple[int, int], bytes] = LRUCache(
-            _CACHE_BYTES, getsizeof=lambda data: _ENTRY_BYTES + len(data)
-        )
+        self._cache: Lru[tuple[int, int], bytes] = Lru(_CACHE_BYTES, lambda data: _ENTRY_BYTES + len(data))
 
     async def similarities(self, index_ids: Array, ordinals: Array, query: Vectors) -> Array:
         """NaN where a vector is gone."""
@@ -37,7 +35,8 @@ class StoredVectors:
         if missing := [key for key, data in found.items() if data is None]:
             for index_id, ordinal, sent in await self._database.fetch(_VECTORS, *zip(*missing, strict=True)):
                 if sent is not None:
-                    found[index_id, ordinal] = self._cache[index_id, ordinal] = sent[_HEADER_BYTES:]
+                    found[index_id, ordinal] = data = sent[_HEADER_BYTES:]
+                    self._cache.put((index_id, ordinal), data)
         gone = np.full(len(query), np.nan, ">f4").tobytes()
         vectors = np.frombuffer(b"".join(found[key] or gone for key in keys), ">f4").astype(np.float32)
         similarities: Array = np.einsum("ij,j->i", vectors.reshape(-1, len(query)), query)

@@ -45,4 +45,4 @@ def _call(call_id: Any, fields: Any) -> ToolCall:
 def _as_text(value: Any) -> str:
     if value is None:
         return ""
-    return value if isinstance(value, str) else codec.encode(value).decode()
+    return value if isinstance(value, str) else codec.as_text(value)

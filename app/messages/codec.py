@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from app.errors import InvalidRequest
 
 MAX_DEPTH = 100
@@ -13,8 +15,16 @@ _SORTED = json.JSONEncoder(ensure_ascii=True, allow_nan=False, separators=(",", 
 
 
 def encode(value: Any) -> bytes:
+    try:
+        return to_json(value, inf_nan_mode="null")
+    except PydanticSerializationError:  # a lone surrogate
+        return as_text(value).encode()
+
+
+def as_text(value: Any) -> str:
+    """Slower than `encode`, but its spelling of numbers is fixed: stored hashes are made from it."""
     # A lone surrogate has no UTF-8 form, and Python's escape for it is also JSON's.
-    return _AS_GIVEN.encode(value).encode("utf-8", "backslashreplace")
+    return _AS_GIVEN.encode(value).encode("utf-8", "backslashreplace").decode()
 
 
 def canonical(value: Any) -> bytes:

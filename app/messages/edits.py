@@ -90,10 +90,10 @@ def _short_json(arguments: str, keep_chars: int) -> str:
     if (cut := cut_middle(arguments, keep_chars)) is arguments:
         return arguments
     try:
-        same_shape = codec.encode(_short_strings(json.loads(arguments), keep_chars)).decode()
+        same_shape = codec.as_text(_short_strings(json.loads(arguments), keep_chars))
     except (ValueError, RecursionError):
         return cut
-    return same_shape if len(same_shape) <= 2 * len(cut) else codec.encode({"truncated": cut}).decode()
+    return same_shape if len(same_shape) <= 2 * len(cut) else codec.as_text({"truncated": cut})
 
 
 def _short_strings(value: Any, keep_chars: int) -> Any:

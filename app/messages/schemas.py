@@ -115,4 +115,4 @@ def _object(value: Any) -> dict[str, Any]:
 
 
 def _json(value: Any) -> str:
-    return codec.encode(value).decode()
+    return codec.as_text(value)

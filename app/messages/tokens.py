@@ -106,7 +106,7 @@ def _respaced(text: str, separators: tuple[str, str]) -> str:
 
 
 def _json_tokens(value: Any, family: ModelFamily) -> int:
-    return text_tokens(codec.encode(value).decode(), family)
+    return text_tokens(codec.as_text(value), family)
 
 
 def _slices(text: str) -> Iterator[str]:

@@ -100,7 +100,7 @@ def _from_blocks(message: Message, blocks: list[Any]) -> list[Message]:
 
 def _call(fields: dict[str, Any], arguments_field: str) -> dict[str, Any]:
     arguments = fields.get(arguments_field, {})
-    text = arguments if isinstance(arguments, str) else codec.encode(arguments).decode()
+    text = arguments if isinstance(arguments, str) else codec.as_text(arguments)
     function = {"name": fields.get("name"), "arguments": text}
     return {"id": fields.get("id") or "", "type": "function", "function": function}
 
@@ -116,7 +116,7 @@ def _parts(content: Any) -> Any:
         return [_part(block) for block in content]
     if _type_of(content) == "text":
         return [content]
-    return content if isinstance(content, str | None) else codec.encode(content).decode()
+    return content if isinstance(content, str | None) else codec.as_text(content)
 
 
 def _part(block: Any) -> Any:

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cachetools import LRUCache
-
+from app.lru import Lru
 from app.messages.shapes import Message, fault_of
 from app.transcripts.dialects import is_message, to_openai
 from app.transcripts.lines import BadLine, Line, Readable, decoded_lines
@@ -56,7 +55,7 @@ class _Reader:
     def __init__(self) -> None:
         self._count = 0
         self._session = ""
-        self._by_session: LRUCache[str, _Conversation] = LRUCache(MAX_INTERLEAVED)
+        self._by_session: Lru[str, _Conversation] = Lru(MAX_INTERLEAVED)
 
     def read(self, record: Record) -> Iterator[Entry | BadLine]:
         line, value = record
@@ -67,15 +66,16 @@ class _Reader:
             yield from self._read_exported_turn(line, value, items)
         elif items is not None:
             self._session = ""
-            self._by_session.pop("", None)
+            self._by_session.pop("")
             yield from self._read_list(line, items)
         elif is_message(message := _unwrapped(value)):
             session = next((str(value[name]) for name in _SESSION_FIELDS if value.get(name) is not None), "")
             # A line with no id, such as an event between two messages, stays in the conversation before it.
             session = self._session = session or self._session
-            if session not in self._by_session:
-                self._by_session[session] = self._start(interleaved=bool(session))
-            yield from _entries(self._by_session[session], line, message, "This message")
+            if (conversation := self._by_session.get(session)) is None:
+                conversation = self._start(interleaved=bool(session))
+                self._by_session.put(session, conversation)
+            yield from _entries(conversation, line, message, "This message")
         else:
             yield BadLine(line, _NO_TRANSCRIPT)
 
@@ -96,10 +96,10 @@ class _Reader:
     ) -> Iterator[Entry | BadLine]:
         """A turn continues its parent's conversation. A second child is a branch, and starts another."""
         if turn.get("status", "COMPLETED") == "COMPLETED":
-            conversation = self._by_session.pop(f"after {turn.get('parent_id')}", None) or self._start(
+            conversation = self._by_session.pop(f"after {turn.get('parent_id')}") or self._start(
                 interleaved=True
             )
-            self._by_session[f"after {turn.get('id')}"] = conversation
+            self._by_session.put(f"after {turn.get('id')}", conversation)
             for item in items:
                 yield from _entries(conversation, line, item, "A message of this turn")
 

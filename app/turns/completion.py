@@ -30,9 +30,8 @@ async def judged_write(
         ECHOES.labels(verdict.kind, "rejected").inc()
         raise EchoRejected(verdict)
     row.reply_hash = judgement.reply_hash
-    if (found := verdict.model_dump(exclude_defaults=True)) and (
-        verdict.is_echo or "echo" not in body.details
-    ):
+    found = verdict.model_fields_set and verdict.model_dump(exclude_defaults=True)
+    if found and (verdict.is_echo or "echo" not in body.details):
         body.details["echo"] = found
         data = await run_sized(body.size, body.encode)
     return TurnWrite(row, body, data, is_echo=body.echo_kind is not None)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from typing import Any
-from uuid import uuid4
 
 from app.context.request import Context
 from app.echo.middleware import ResponseDeduplicationMiddleware
@@ -14,7 +13,7 @@ from app.errors import InvalidRequest
 from app.history.bodies import Body
 from app.history.errors import TurnErased
 from app.history.reader import History
-from app.history.rows import TurnRow, require_row
+from app.history.rows import TurnRow, new_turn_id, require_row
 from app.history.sessions import Session
 from app.history.tree import named_branch
 from app.messages.shapes import Message
@@ -75,7 +74,8 @@ class Submission:
                 "All of `input` is stored already and `output` is empty, so there is no turn."
             )
         change = Change([])
-        turn_id, parent, new_input = earlier.id if earlier else uuid4(), placement.branch.tip, placement.input
+        turn_id = earlier.id if earlier else new_turn_id()
+        parent, new_input = placement.branch.tip, placement.input
         if is_busy:
             cut = await interrupt(self.history, session, request, placement, turn_id, self.digests)
             change.turns.append(cut.write)
