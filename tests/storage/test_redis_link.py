@@ -1,0 +1,49 @@
+import asyncio
+from uuid import uuid4
+
+import pytest
+from redis.asyncio import Redis
+
+from app.settings import Settings
+from app.storage.redis_link import UNREACHABLE, RedisLink
+
+
+@pytest.fixture
+async def link(servers):
+    link = RedisLink(Settings(redis_url=servers.redis.url, _env_file=None))
+    yield link
+    await link.close()
+
+
+async def test_commands_run_in_order_and_each_gets_its_own_answer(link):
+    name = uuid4().hex
+    assert await asyncio.gather(*(link.ask("INCR", name) for _ in range(100))) == list(range(1, 101))
+
+
+async def test_a_caller_that_leaves_shifts_no_answer(link):
+    first, left, last = (link.ask("ECHO", word) for word in ("first", "left", "last"))
+    left.cancel()
+    assert [await first, await last] == [b"first", b"last"]
+
+
+async def test_closing_sends_what_nobody_waits_for(link, servers):
+    name = uuid4().hex
+    link.ask("SET", name, "sent")
+    await link.close()
+    async with Redis.from_url(servers.redis.url) as redis:
+        assert await redis.get(name) == b"sent"
+
+
+async def test_a_connection_that_redis_closed_is_replaced_at_once(link, servers):
+    async with Redis.from_url(servers.redis.url) as redis:
+        assert await redis.client_kill_filter(_id=await link.ask("CLIENT", "ID")) == 1
+    assert await link.ask("ECHO", "back") == b"back"
+    assert not link.is_resting
+
+
+@pytest.mark.parametrize("failing", [("NO_SUCH_COMMAND",), ("BLPOP", "never filled", 60)])
+async def test_after_an_error_or_a_hang_no_answer_goes_to_the_wrong_command(link, failing):
+    assert await asyncio.gather(link.ask(*failing), link.ask("ECHO", "behind")) == [UNREACHABLE] * 2
+    assert link.is_resting
+    assert await link.ask("ECHO", "later") == b"later"
+    assert not link.is_resting
