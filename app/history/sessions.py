@@ -1,7 +1,8 @@
 """A session as it stands at one version, read in one query."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from time import time
 from typing import NamedTuple
 from uuid import UUID
 
@@ -40,6 +41,8 @@ class Session:
     open_turn: OpenTurn | None = None
     waiter_ids: tuple[int, ...] = ()
     seen_key: SeenKey | None = None
+    local_time: float = field(default_factory=time)  # this machine's clock at `now`, which is the database's
+    is_forecast: bool = False
 
     @property
     def id(self) -> int:

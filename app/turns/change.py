@@ -40,6 +40,13 @@ class Change:
     def switch(self) -> Branch | None:
         return self.branch if self.branch and not self.branch.is_active else None
 
+    @property
+    def is_plain(self) -> bool:
+        """One statement stores it."""
+        return len(self.turns) == 1 and not (
+            self.images or self.lapsed_turn_id or self.switch or self.spent_key
+        )
+
 
 _row_values = attrgetter(*ROW_FIELDS)
 _FIRST_ROW_PARAMETER = 10
@@ -49,7 +56,7 @@ _QUEUE_WORK = enqueue_sql(
     f" unnest(ARRAY{[str(kind) for kind in AFTER_A_CHANGE]}) kind WHERE {_P['on_path']}"
 )
 # One statement, so that the usual write is one round trip and holds the row lock for no longer.
-_SAVE_TURN = f"""
+_SAVE_TURN_IF = f"""
     WITH conversation AS (
         UPDATE conversations SET
             version = version + 1,
@@ -59,7 +66,7 @@ _SAVE_TURN = f"""
             tokens = tokens + $5, cost_cents = cost_cents + $6, echoes = echoes + $7,
             tokens_saved = tokens_saved + $8,
             last_turn_at = greatest(last_turn_at, {_P["created_at"]}), archived_at = NULL
-        WHERE id = $1 AND version = $2 RETURNING id
+        WHERE id = $1 AND version = $2 AND {{}} RETURNING id
     ), turn AS (
         INSERT INTO conversation_turns (conversation_id, body, {ROW_COLUMNS})
         SELECT id, $3, {", ".join(_P.values())} FROM conversation
@@ -71,15 +78,23 @@ _SAVE_TURN = f"""
     ), work AS ({_QUEUE_WORK})
     SELECT id FROM conversation
 """
+_SAVE_TURN = _SAVE_TURN_IF.format("true")
+# What the version does not vouch for. The head is compared too, as a restored backup counts versions anew.
+_SAVE_FORECAST_TURN = _SAVE_TURN_IF.format(
+    f"""head_id = {_P["parent_id"]}
+    AND {_P["completed_at"]}::timestamptz BETWEEN now() - interval '2 s' AND now() + interval '0.1 s'
+    AND NOT EXISTS (SELECT FROM idempotency_keys WHERE conversation_id = $1 AND digest = $9)
+    AND NOT EXISTS (SELECT FROM waiters WHERE conversation_id = $1 AND expires_at > now())"""
+)
 
 
 async def store(database: Database, session: Session, change: Change) -> int | None:
     """The conversation's id, or None if another write got there first and nothing was stored."""
-    is_plain = len(change.turns) == 1 and not (
-        change.images or change.lapsed_turn_id or change.switch or change.spent_key
-    )
-    if is_plain and session.id != UNSAVED:
-        return await _save_turn(database, session.id, session.version, change.turns[0])
+    if change.is_plain and session.id != UNSAVED:
+        statement = _SAVE_FORECAST_TURN if session.is_forecast else _SAVE_TURN
+        return await _save_turn(database, statement, session.id, session.version, change.turns[0])
+    if session.is_forecast:  # only that statement checks one
+        return None
     async with database.transaction() as connection:
         conversation_id = await _lock_unchanged(connection, session)
         if conversation_id is None:
@@ -96,7 +111,7 @@ async def store(database: Database, session: Session, change: Change) -> int | N
         if change.switch:
             await activate(connection, change.switch)
         for version, turn in enumerate(change.turns, session.version):
-            await _save_turn(connection, conversation_id, version, turn)
+            await _save_turn(connection, _SAVE_TURN, conversation_id, version, turn)
         return conversation_id
 
 
@@ -127,9 +142,11 @@ async def _lock_unchanged(connection: Connection, session: Session) -> int | Non
     return locked
 
 
-async def _save_turn(executor: Executor, conversation_id: int, version: int, turn: TurnWrite) -> int | None:
+async def _save_turn(
+    executor: Executor, statement: str, conversation_id: int, version: int, turn: TurnWrite
+) -> int | None:
     saved: int | None = await executor.fetchval(
-        _SAVE_TURN,
+        statement,
         conversation_id,
         version,
         turn.data,

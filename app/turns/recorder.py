@@ -71,11 +71,22 @@ class TurnRecorder:
         return result
 
     async def _write_when_free(self, ref: SessionRef, submission: Submission) -> TurnResult:
+        only_appends = self._only_appends(submission.request)
         while True:
             try:
-                return await self._writer.write_planned(ref, submission.plan, submission.key_digest)
+                return await self._writer.write_planned(
+                    ref, submission.plan, submission.key_digest, only_appends=only_appends
+                )
             except MustWait as busy:
                 await submission.waiter.wait(busy.session)
+
+    def _only_appends(self, request: TurnRequest) -> bool:
+        return (
+            request.output is not None
+            and request.parent_id is None
+            and (request.history, request.on_echo) == ("new", "flag")
+            and len(request.input) + len(request.output) <= self._settings.max_messages_per_turn
+        )
 
 
 def request_content(request: TurnRequest) -> bytes:

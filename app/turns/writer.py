@@ -8,12 +8,13 @@ from prometheus_client import Counter
 
 from app.history.errors import SessionNotFound, TurnErased
 from app.history.reader import History
-from app.history.sessions import Session, SessionRef
+from app.history.sessions import UNSAVED, Session, SessionRef
 from app.jobs.broker import Nudger
 from app.messages import codec
 from app.storage.database import Connection
 from app.turns.change import Change, create_conversation, store
 from app.turns.errors import IdempotencyKeyReused, SessionBusy
+from app.turns.forecasts import Forecasts
 from app.turns.lock import MemoryLockService
 
 T = TypeVar("T")
@@ -46,18 +47,33 @@ class SessionWriter:
         self._database = history.database
         self._locks = locks
         self._nudger = nudger
+        self._forecasts = Forecasts()
 
     async def write_planned(
-        self, ref: SessionRef, plan: Callable[[Session], Awaitable[Plan[T]]], key_digest: bytes | None = None
+        self,
+        ref: SessionRef,
+        plan: Callable[[Session], Awaitable[Plan[T]]],
+        key_digest: bytes | None = None,
+        *,
+        only_appends: bool = False,
     ) -> T:
-        """For writes that think first. `plan` only reads, and runs again if the session moves meanwhile."""
-        session = await self._history.session(ref, key_digest)
+        """For writes that think first. `plan` only reads, and runs again if the session moves meanwhile.
+
+        `only_appends` promises that in a free session, with a new key, it adds one completed turn at the head
+        and refuses nothing. Then it may be given a forecast.
+        """
+        forecast = self._forecasts.take(ref) if only_appends else None
+        session = forecast or await self._history.session(ref, key_digest)
         planned = await plan(session)
         if planned.change is None:
             return planned.result
         async with self._locks.hold(ref):
             for _ in range(_MOST_REPLANS):
-                if planned.change is None or await self._store(session, planned.change):
+                if planned.change is None:
+                    return planned.result
+                if await self._store(session, planned.change):
+                    if only_appends and planned.change.is_plain and session.id != UNSAVED:
+                        self._forecasts.note(session, planned.change.turns[0].row.place)
                     return planned.result
                 session = await self._history.session(ref, key_digest)
                 planned = await plan(session)
