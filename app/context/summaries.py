@@ -13,7 +13,7 @@ from app.lru import Lru
 from app.memory.growth import pool_of
 from app.memory.lines import Line, lines_of
 from app.memory.outline import Outline
-from app.memory.recap import lines_through
+from app.memory.recap import Recaps
 from app.messages.shapes import Message
 from app.offload import run_sized
 
@@ -28,7 +28,7 @@ class SummaryNotes:
     """A cached note's key names all that it was made from, so it is never served for anything else."""
 
     def __init__(self, history: History) -> None:
-        self._history = history
+        self._recaps = Recaps(history)
         self._notes: Lru[Hashable, Entry] = Lru(_CACHE_BYTES, _memory_for)
 
     async def before(
@@ -49,7 +49,7 @@ class SummaryNotes:
 
     async def _lines(self, plan: Plan, branch: Branch, outline: Outline) -> list[Line]:
         lines = (
-            await lines_through(self._history, branch, outline, plan.summarised.depth)
+            await self._recaps.lines_through(branch, outline, plan.summarised.depth)
             if plan.summarised
             else []
         )
