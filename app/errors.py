@@ -47,6 +47,8 @@ def describe_invalid(errors: Sequence[Mapping[str, Any]], *within: str) -> str:
         )
         if error["type"] == "extra_forbidden":
             sentences.append(f"`{name}` is not a known field; remove it or check its spelling.")
+        elif error["type"] == "model_type":  # Pydantic's own message names a Python class
+            sentences.append(f"`{name or 'body'}`: must be an object.")
         else:
             sentences.append(f"`{name or 'body'}`: {error['msg'].removeprefix('Value error, ')}.")
     return " ".join(sentences)

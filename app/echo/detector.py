@@ -16,6 +16,8 @@ from app.policy import Policy
 
 NEAR_WINDOW_REPLIES = 20
 
+_NO_ECHO = Verdict()
+
 
 def turns_needed(policy: Policy) -> int:
     """Enough for the longest cycle with a turn of talk after each step, and for the largest allowance."""
@@ -40,7 +42,7 @@ class EchoCheck:
         steps = steps_in(recent) if any(turn.events for turn in recent[-2:]) else []
         self._excuses = Excuses(turns, steps, policy)
         loop = find_loop(steps, recent, policy.polling_tools)
-        self._found = wording.tool_loop(loop, candidate) if loop else Verdict()
+        self._found = wording.tool_loop(loop, candidate) if loop else _NO_ECHO
         if candidate.reply and not self._found.is_echo:
             self._judge_text(earlier, candidate, candidate.reply, policy)
 

@@ -40,12 +40,14 @@ def decode(data: bytes) -> Any:
 def parse(data: bytes | str) -> Any:
     """Reads JSON from outside, and refuses what could not be stored and returned as it came."""
     try:
-        value = json.loads(data, parse_constant=_finite, parse_float=_finite)
+        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data), "surrogatepass")
+        value = _STRICT.decode(text)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
         raise InvalidRequest(f"This is not valid JSON: {error}.") from None
-    _check_depth(value)
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        _check_depth(value)
     return value
 
 
@@ -54,6 +56,9 @@ def _finite(literal: str) -> float:
     if number - number != 0:
         raise ValueError(f"{literal[:20]} is not a finite number")
     return number
+
+
+_STRICT = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
 
 
 def _check_depth(value: Any) -> None:
