@@ -1,6 +1,8 @@
 """Measures Antiecho's speed beside a bare insert and two peers, in one run. Linux only."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -15,14 +17,16 @@ from benchmarks.speed.rig import Rig, started
 from tests.support.servers import Api, Servers
 from tests.support.upstream import ScriptedUpstream
 
-_PARTS = {
+_PARTS: dict[str, Callable[[Rig, Results], Awaitable[None]]] = {
     "latency": writes.record_latency,
     "throughput": writes.throughput,
     "gateway": streaming.first_token,
     "worker": indexing.worker_rate,
     "growth": growth.growth,
-    "huge": growth.huge_session,  # last, since it leaves its jobs undone
+    "huge-indexed": partial(growth.huge_session, is_indexed=True),
+    "huge": partial(growth.huge_session, is_indexed=False),  # last, since it leaves its jobs undone
 }
+_USUAL_PARTS = [name for name in _PARTS if name != "huge-indexed"]
 
 
 async def measure(
@@ -42,7 +46,7 @@ async def measure(
 
 def main() -> None:
     parser = data.parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(_PARTS), default=list(_PARTS))
+    parser.add_argument("--only", nargs="+", choices=list(_PARTS), default=_USUAL_PARTS)
     parser.add_argument("--out", type=Path, default=Path("build"), help="folder for speed.md and speed.png")
     options = parser.parse_args()
     corpus = Corpus.read(options.data)

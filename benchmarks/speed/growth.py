@@ -58,19 +58,24 @@ async def growth(rig: Rig, results: Results) -> None:
     await _peers(rig, results, curve)
 
 
-async def huge_session(rig: Rig, results: Results) -> None:
-    """No worker indexes it, which takes a core half an hour. So the API does what recall needs by itself."""
+async def huge_session(rig: Rig, results: Results, *, is_indexed: bool) -> None:
+    """Indexing it takes a core half an hour. Without that, the API does what recall needs by itself."""
+    label = f"{_HUGE:,} turns, {'all' if is_indexed else 'none'} indexed"
     async with rig.api() as api:
         session = rig.session(api)
         started = perf_counter()
         await session.fill(rig.corpus.history(_HUGE))
-        results.note(f"{_HUGE:,} turns: import", f"{perf_counter() - started:.0f} s")
+        results.note(f"{label}: import", f"{perf_counter() - started:.0f} s")
+        if is_indexed:
+            started = perf_counter()
+            async with rig.workers(api):
+                results.note(f"{label}: indexing", f"{(perf_counter() - started) / 60:.0f} min")
         for index, (name, operation) in enumerate(_OPERATIONS.items()):
             turns = rig.corpus.chat[index * _SAMPLES :][:_SAMPLES]
             found = await side_by_side({name: partial(operation, session)}, turns)
-            results.note(f"{_HUGE:,} turns, none indexed: {name.lower()}", str(found[name]))
+            results.note(f"{label}: {name.lower()}", str(found[name]))
         memory = psutil.Process(api.pid).memory_info().rss
-    results.note(f"{_HUGE:,} turns: memory of that API process", f"{memory / 1e6:.0f} MB")
+    results.note(f"{label}: memory of that API process", f"{memory / 1e6:.0f} MB")
 
 
 async def _peers(rig: Rig, results: Results, ours: dict[int, Latency]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from statistics import fmean
 from time import perf_counter
 
 import psutil
@@ -14,6 +15,7 @@ from benchmarks.speed.timing import side_by_side
 from tests.support.servers import Api
 
 _CLIENTS = 16
+_PROCESSES = 5  # one after another: a single run takes seconds, and is at the mercy of the machine
 _ROUNDS = 4
 _TURNS = 1600
 
@@ -33,20 +35,24 @@ async def record_latency(rig: Rig, results: Results) -> None:
 
 
 async def throughput(rig: Rig, results: Results) -> None:
-    turns = rig.corpus.mixed(_TURNS)
+    turns, memory = rig.corpus.mixed(_TURNS), 0
     for has_workers in (False, True):
-        async with rig.api() as api, AsyncExitStack() as stack:
-            if has_workers:
-                await stack.enter_async_context(rig.workers(api))
-            floor_seconds, seconds = await _seconds_for(rig, [rig.floor, api], turns)
-            memory = psutil.Process(api.pid).memory_info().rss
+        runs = []
+        for _ in range(1 if has_workers else _PROCESSES):
+            async with rig.api() as api, AsyncExitStack() as stack:
+                if has_workers:
+                    await stack.enter_async_context(rig.workers(api))
+                runs.append(await _seconds_for(rig, [rig.floor, api], turns))
+                memory = max(memory, psutil.Process(api.pid).memory_info().rss)
+        floor_seconds, seconds = map(fmean, zip(*runs, strict=True))
+        each = ", ".join(f"{floor / ours:.0%}" for floor, ours in runs)
         results.ratio(
             f"Turns per second, {_CLIENTS} clients, one API process, workers {_state(has_workers)}",
             f"{floor_seconds / seconds:.0%} of the floor",
-            f"{len(turns) / seconds:,.0f} against {len(turns) / floor_seconds:,.0f}",
+            f"{len(turns) / seconds:,.0f} against {len(turns) / floor_seconds:,.0f}; each run: {each}",
         )
     results.ratio(
-        "Memory of one API process under load", f"{memory / 1e6:.0f} MB", "resident, after that run"
+        "Memory of one API process under load", f"{memory / 1e6:.0f} MB", "resident, the most after any run"
     )
 
 
