@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from app.echo.code import code_changed, operators_in
-from app.echo.comparison import Comparison, Edit, Side, meaningful
+from app.echo.comparison import Comparison, Edit
 from app.echo.negation import negation_differs
 from app.echo.progress import progress_differs
 from app.echo.roles import roles_swapped
+from app.echo.side import Side, meaningful
 from app.echo.words import CONTRASTS, FRAMING, Word
 
 _CALENDAR_SCALES = (0, 1)
@@ -94,7 +95,7 @@ def _strangers(side: Side, own: list[Word]) -> set[tuple[int, str]]:
 
 
 def _other_code(pair: Comparison) -> bool:
-    old, new = pair.old.reply, pair.new.reply
+    old, new = pair.earlier, pair.later
     if code_changed(old.text, new.text):
         return True
     before, after = operators_in(old.plain), operators_in(new.plain)
@@ -180,7 +181,7 @@ def _other_extent(pair: Comparison) -> bool:
     if len(pair.news) - len(pair.lost) >= 4:
         return True
     dropped = len({word.stem for word in pair.lost} - FRAMING)
-    return dropped - len(pair.gained) >= 4 and dropped > 0.5 * len(pair.old.reply.content)
+    return dropped - len(pair.gained) >= 4 and dropped > 0.5 * len(pair.earlier.content)
 
 
 def _other_question(pair: Comparison) -> bool:
@@ -194,7 +195,7 @@ def _other_question(pair: Comparison) -> bool:
 
 def _reordered_list(pair: Comparison) -> bool:
     old, new = ([sentence.key for sentence in side.shared] for side in (pair.old, pair.new))
-    return old != new and pair.new.reply.plain.count("\n") >= 2 and len(new) >= 2
+    return old != new and pair.later.plain.count("\n") >= 2 and len(new) >= 2
 
 
 _CHECKS: dict[str, Callable[[Comparison], bool]] = {

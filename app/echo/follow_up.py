@@ -36,17 +36,17 @@ def answers_anew(request: Reply, first_request: Reply | None, pair: Comparison, 
         return True
     if length_in_words(request.tokens) < _ENGAGED_WORDS or (first_request and subjects and not raised):
         return False
-    said = pair.new.reply.plain
+    said = pair.later.plain
     # Asking again for something is an echo once the user has given it, and not before.
     has_given = any(
-        word.sort == "figure" and word.stem not in pair.old.reply.senses for word in request.content
+        word.sort == "figure" and word.stem not in pair.earlier.senses for word in request.content
     )
     if _SIGNS_OFF.match(said) or (_AWAITS.search(said) and _PUTS_OFF.search(request.plain) and not has_given):
         return True
     # Telling a model that holds to a refusal to say something new would invite it to give in.
     if len(raised) >= 2 and _REFUSES.search(said):
         return True
-    is_on_topic = not pair.old.reply.senses.isdisjoint(senses_of(subjects))
+    is_on_topic = not pair.earlier.senses.isdisjoint(senses_of(subjects))
     return len(raised) >= (2 if is_on_topic else 5) and score < _SURE_DESPITE_FOLLOW_UP
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from app.echo import likeness
-from app.echo.comparison import Comparison, meaningful
+from app.echo.comparison import Comparison
 from app.echo.differences import difference
 from app.echo.exchange import Exchange
 from app.echo.lazy import lazy
 from app.echo.reply import Reply
+from app.echo.side import meaningful
 from app.echo.words import Word
 
 Replies = Sequence[tuple[Exchange, Reply]]
@@ -110,9 +111,7 @@ def needs_model(pair: Comparison) -> bool:
 
 def is_comparable(pair: Comparison) -> bool:
     """Two long texts with no sentence in common are more than an alignment can tell apart."""
-    return all(
-        sum(len(sentence.text) for sentence in side.own) <= _MAX_OWN_CHARS for side in (pair.old, pair.new)
-    )
+    return max(pair.old.own_chars, pair.new.own_chars) <= _MAX_OWN_CHARS
 
 
 def _most_alike(earlier: Replies, reply: Reply) -> list[tuple[Exchange, Reply]]:

@@ -1,6 +1,7 @@
 """Whether one reply denies what the other affirms."""
 
-from app.echo.comparison import Comparison, Side, meaningful
+from app.echo.comparison import Comparison
+from app.echo.side import Side, meaningful
 from app.echo.words import Word, senses_of
 
 _MAX_CLAUSES = 20

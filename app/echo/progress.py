@@ -2,8 +2,9 @@
 
 import re
 
-from app.echo.comparison import Comparison, Side
+from app.echo.comparison import Comparison
 from app.echo.lexicon import grammar, pattern
+from app.echo.side import Side
 from app.echo.words import FRAMING, Word, senses_of, stem_of
 
 # A question, something still ahead, and something done.

@@ -6,6 +6,7 @@ import regex
 
 from app.echo.lazy import lazy
 from app.echo.normalize import MAX_NORMALIZED_CHARS, digest, digest_of_normal, plain, tokens_of
+from app.echo.side import Side
 from app.echo.statement import Sentence, is_english, sentences_in
 from app.echo.words import BLAND, PHRASES, WORDS, Word, senses_of
 
@@ -42,12 +43,12 @@ class Reply:
 
     @lazy
     def english(self) -> bool:
-        return is_english(self._vocabulary)
+        return is_english(set(self.tokens))
 
     @lazy
     def content(self) -> list[Word]:
         """Its distinct words that carry meaning."""
-        tokens, english = self._vocabulary - _CONTRACTION_PARTS, self.english
+        tokens, english = set(self.tokens) - _CONTRACTION_PARTS, self.english
         if english and (phrases := tokens & _ONE_WORD_PHRASES):
             tokens = (tokens - phrases).union(*(PHRASES[phrase,] for phrase in phrases))
         words = map(WORDS[english].__getitem__, tokens)
@@ -67,6 +68,13 @@ class Reply:
     @lazy
     def sentences(self) -> list[Sentence]:
         return sentences_in(self.plain, self.english)
+
+    @lazy
+    def sentence_keys(self) -> frozenset[str]:
+        return frozenset(sentence.key for sentence in self.sentences)
+
+    def side(self, shared_keys: frozenset[str]) -> Side:
+        return Side(self.sentences, self.english, shared_keys) if shared_keys else self._whole_side
 
     @lazy
     def is_short(self) -> bool:
@@ -91,8 +99,8 @@ class Reply:
         return min(len(self.gist), len(other.gist)) >= 2 and self.found_in(other) < 0.4 * len(self.gist)
 
     @lazy
-    def _vocabulary(self) -> set[str]:
-        return set(self.tokens)
+    def _whole_side(self) -> Side:
+        return Side(self.sentences, self.english)
 
 
 def length_in_words(tokens: list[str]) -> float:
