@@ -2,6 +2,8 @@
 
 import asyncio
 import hashlib
+import os
+import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,6 +25,7 @@ FIRST_RETRY_SECONDS = 2.0
 _LONGEST_RETRY_SECONDS = 120.0
 _CACHED_VECTORS = 8192
 _THREADS = 2
+_NICENESS = 5
 # A long list gives its thread back this often, so that other requests get a turn.
 _TEXTS_PER_HOP = 8
 
@@ -35,7 +38,7 @@ class EmbeddingService:
         self._loading: asyncio.Task[None] | None = None
         self._ready = asyncio.Event()
         self._worth_no_wait = asyncio.Event()
-        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="embed")
+        self._threads = ThreadPoolExecutor(_THREADS, "embed", initializer=_yield_to_the_event_loop)
         self._cache: Lru[bytes, Vectors] = Lru(_CACHED_VECTORS)
 
     @property
@@ -116,6 +119,13 @@ class EmbeddingService:
         log.info("Embedding model loaded", model=self.model_name)
         self._worth_no_wait.set()
         self._ready.set()
+
+
+def _yield_to_the_event_loop() -> None:
+    """When cores are short, the many requests that need no model come before the few that do."""
+    if sys.platform == "linux":  # elsewhere, priority belongs to the whole process
+        with suppress(OSError):
+            os.nice(_NICENESS)
 
 
 def _load_in_thread(settings: Settings) -> Future[Embedder]:
