@@ -15,6 +15,8 @@ _PLACEHOLDER = "data:image/x-antiecho;sha256,"
 def take_images(messages: Sequence[Message]) -> tuple[list[Message], dict[bytes, bytes]]:
     """The messages with placeholders, and the images by their SHA-256."""
     images: dict[bytes, bytes] = {}
+    if not any(map(inline_image_slots, messages)):
+        return list(messages), images
     copies = _copy_those_with_images(messages)
     for message in copies:
         for container, key in inline_image_slots(message):

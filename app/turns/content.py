@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Self
 
-from app.history.images import image_hashes_in, take_images
+from app.history.images import take_images
 from app.history.rows import TurnRow
 from app.messages.calls import calls_of
 from app.messages.identity import identity_of
@@ -38,7 +38,7 @@ class Side:
     def add_to(self, row: TurnRow) -> None:
         row.tokens += self.tokens
         row.message_digests = row.message_digests + self.message_digests
-        row.image_hashes = list(dict.fromkeys(row.image_hashes + image_hashes_in(self.messages)))
+        row.image_hashes = list(dict.fromkeys([*row.image_hashes, *self.images]))
 
 
 def _text_hash(messages: list[Message]) -> bytes:
