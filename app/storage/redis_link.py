@@ -69,7 +69,6 @@ class RedisLink:
                 self._note_success()
             except (RedisError, OSError) as error:
                 self._note_failure(error)
-                batch, self._queued = batch + self._queued, []
                 await self._connection.disconnect(nowait=True)  # unread answers would go to later commands
             finally:
                 for _, answer in batch:
@@ -79,7 +78,9 @@ class RedisLink:
     async def _exchange(self, batch: list[_Queued]) -> None:
         try:
             await self._round_trip(batch)
-        except RedisConnectionError:  # Redis has restarted, or has closed the connection for being idle
+        # Redis has restarted, or the connection was closed for being idle. On uvloop, an older redis-py
+        # lets that through as a RuntimeError.
+        except (RedisConnectionError, RuntimeError):
             await self._connection.disconnect(nowait=True)
             await self._round_trip(batch)
 

@@ -47,3 +47,11 @@ async def test_after_an_error_or_a_hang_no_answer_goes_to_the_wrong_command(link
     assert link.is_resting
     assert await link.ask("ECHO", "later") == b"later"
     assert not link.is_resting
+
+
+async def test_a_command_that_waits_behind_a_hang_is_still_sent(link):
+    """Or a lock whose release waited there would stay until its TTL."""
+    hanging = link.ask("BLPOP", "never filled", 60)
+    await asyncio.sleep(0)
+    assert await link.ask("ECHO", "behind") == b"behind"
+    assert await hanging is UNREACHABLE
