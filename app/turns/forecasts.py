@@ -19,6 +19,7 @@ _IDS_PER_SESSION = 16  # its own size, counted in ignored turns' ids
 class _LastWrite(NamedTuple):
     before: Session
     tip: Place
+    key_digest: bytes | None
     was_foreseeable: bool
 
 
@@ -26,19 +27,19 @@ class Forecasts:
     def __init__(self) -> None:
         self._last: Lru[SessionRef, _LastWrite] = Lru(_IDS_IN_ALL, _size_of)
 
-    def take(self, ref: SessionRef) -> Session | None:
-        """Only after two writes in a row, since a wrong guess wastes a plan. Each is given out once."""
+    def take(self, ref: SessionRef, key_digest: bytes | None) -> Session | None:
+        """A wrong guess wastes a plan, so it takes two writes in a row, and a retry of the last gets none."""
         last = self._last.get(ref)
-        if last is None or not last.was_foreseeable:
+        if last is None or not last.was_foreseeable or last.key_digest == key_digest:
             return None
         self._last.pop(ref)
         return _after(last.before, last.tip)
 
-    def note(self, before: Session, tip: Place) -> None:
+    def note(self, before: Session, tip: Place, key_digest: bytes | None) -> None:
         """After a committed write that did nothing but add `tip` to the active branch."""
         last = self._last.get(before.ref)
         follows_last = last is not None and last.before.version + 1 == before.version
-        self._last.put(before.ref, _LastWrite(before, tip, before.is_forecast or follows_last))
+        self._last.put(before.ref, _LastWrite(before, tip, key_digest, before.is_forecast or follows_last))
 
 
 def _after(before: Session, tip: Place) -> Session:

@@ -62,7 +62,7 @@ class SessionWriter:
         `only_appends` promises that in a free session, with a new key, it adds one completed turn at the head
         and refuses nothing. Then it may be given a forecast.
         """
-        forecast = self._forecasts.take(ref) if only_appends else None
+        forecast = self._forecasts.take(ref, key_digest) if only_appends else None
         session = forecast or await self._history.session(ref, key_digest)
         planned = await plan(session)
         if planned.change is None:
@@ -73,7 +73,7 @@ class SessionWriter:
                     return planned.result
                 if await self._store(session, planned.change):
                     if only_appends and planned.change.is_plain and session.id != UNSAVED:
-                        self._forecasts.note(session, planned.change.turns[0].row.place)
+                        self._forecasts.note(session, planned.change.turns[0].row.place, key_digest)
                     return planned.result
                 session = await self._history.session(ref, key_digest)
                 planned = await plan(session)

@@ -63,6 +63,14 @@ async def test_a_retry_is_replayed_and_no_echo_of_its_twin(run, session):
     assert (state["turn_count"], state["totals"]["echoes"]) == (3, 0)
 
 
+async def test_a_retry_of_the_last_turn_needs_no_lock_and_does_not_end_the_run(run):
+    await run.record("last", output="Done.")
+    async with run.services.locks.hold(run.ref):
+        assert (await run.submit("last", output="Done.")).replayed
+    await run.record()
+    assert run.reads == 1
+
+
 async def test_a_reused_key_is_refused(run):
     with pytest.raises(IdempotencyKeyReused):
         await run.submit("first")

@@ -54,18 +54,19 @@ async def test_metrics_add_up_over_processes_and_name_no_one(keyed):
         api.url, headers={"Authorization": f"Bearer {key}", "Connection": "close"}
     ) as http:
         session = SessionClient(http)
-        for number in range(10):
-            await session.record(f"And order {number // 2}?", REPLY, key=str(number // 2))
+        # Too few turns for a forecast: a retry that meets a wrong one waits for the lock too.
+        for number in (0, 0, 0, 1, 1, 1, 2, 2, 2, 2):
+            await session.record(f"And order {number}?", REPLY, key=str(number))
         await session.context()
         for _ in range(4):
             total, text = await scrape(http)
             assert (
                 total("request_duration_seconds_count", route="/api/sessions/{sid}/turns", status="201") == 10
             )
-            assert (total("turns_total"), total("replays_total")) == (5, 5)
+            assert (total("turns_total"), total("replays_total")) == (3, 7)
             assert total("echoes_total", kind="exact") == (await session.state())["totals"]["echoes"] > 0
     assert total("context_tokens_total", stage="before") >= total("context_tokens_total", stage="after") > 0
-    assert total("lock_wait_seconds_count") == 5
+    assert total("lock_wait_seconds_count") == 3
     assert (total("degraded"), total("parked_jobs"), total("pending_jobs", kind="index")) == (0, 0, 1)
     assert total("job_lag_seconds") > 0
     assert session.id not in text
