@@ -59,7 +59,7 @@ async def growth(rig: Rig, results: Results) -> None:
 
 
 async def huge_session(rig: Rig, results: Results, *, is_indexed: bool) -> None:
-    """Indexing it takes a core half an hour. Without that, the API does what recall needs by itself."""
+    """Indexing it takes a core about 40 minutes. Without that, the API does what recall needs by itself."""
     label = f"{_HUGE:,} turns, {'all' if is_indexed else 'none'} indexed"
     async with rig.api() as api:
         session = rig.session(api)
