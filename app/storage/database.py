@@ -1,5 +1,6 @@
 """The way to Postgres, and the one place where a failing database becomes `StorageUnavailable`."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -44,6 +45,7 @@ class Database:
         self._pool = Pool(self._connect, settings.pool_size)
         self._digests: Digests | None = None
         self._behind_pooler: bool | None = None
+        self._probing = asyncio.Lock()
 
     def connection(self) -> "_Loan":
         return _Loan(self._pool, self._settings.pool_wait_seconds)
@@ -78,8 +80,9 @@ class Database:
         await self._pool.close()
 
     async def _connect(self) -> Connection:
-        if self._behind_pooler is None:
-            self._behind_pooler = await _is_behind_pooler(self._dsn)
+        async with self._probing:
+            if self._behind_pooler is None:
+                self._behind_pooler = await _is_behind_pooler(self._dsn)
         connection: Connection = await asyncpg.connect(
             self._dsn,
             timeout=CONNECT_SECONDS,
