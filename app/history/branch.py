@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from uuid import UUID
 
 import asyncpg
@@ -62,6 +62,12 @@ class Branch:
     side_ids: tuple[UUID, ...]
     ignored: frozenset[UUID]
     is_active: bool
+
+    @classmethod
+    def active(
+        cls, conversation_id: int, version: int, policy: Policy, head: Place | None, ignored: frozenset[UUID]
+    ) -> Self:
+        return cls(conversation_id, version, policy, head, head.depth if head else 0, (), ignored, True)
 
     @property
     def tip_id(self) -> UUID | None:

@@ -86,17 +86,13 @@ async def load_session(
 ) -> Session:
     row = await executor.fetchrow(_SESSION, *ref, key_digest)
     if row is None:
-        return Session(ref, Branch(UNSAVED, 0, defaults, None, 0, (), frozenset(), True), datetime.now(UTC))
-    head = place_of(row) if row["id"] else None
-    branch = Branch(
+        return Session(ref, Branch.active(UNSAVED, 0, defaults, None, frozenset()), datetime.now(UTC))
+    branch = Branch.active(
         conversation_id=row["conversation_id"],
         version=row["version"],
         policy=defaults.overridden_by(row["policy"] or {}),
-        tip=head,
-        shared_depth=head.depth if head else 0,
-        side_ids=(),
+        head=place_of(row) if row["id"] else None,
         ignored=frozenset(row["ignored"] or ()),
-        is_active=True,
     )
     return Session(
         ref=ref,

@@ -23,14 +23,14 @@ def response_format_text(response_format: dict[str, Any]) -> str:
     fields = _object(response_format.get("json_schema")) or response_format
     if "schema" not in fields:
         return ""
-    schema = _json(_shown(fields["schema"]))
+    schema = codec.as_text(_shown(fields["schema"]))
     return f"# Response Formats\n\n## {fields.get('name')}\n\n{_comment(fields.get('description'))}{schema}"
 
 
 def _declaration(tool: dict[str, Any], terse: bool) -> str:
     function = _object(tool.get("function")) or tool
     if tool.get("type", "function") != "function" or "name" not in function:
-        return f"{_json(tool)}\n\n"
+        return f"{codec.as_text(tool)}\n\n"
     schema = _object(function.get("parameters") or function.get("input_schema"))
     parameters = ""
     if schema.get("properties"):
@@ -53,11 +53,11 @@ class _TypeWriter:
     def type_of(self, value: Any, depth: int) -> str:
         schema = _object(value)
         if depth > _MAX_DEPTH:
-            return _json(schema)
+            return codec.as_text(schema)
         if "$ref" in schema:
             return self._referenced(str(schema["$ref"]).rpartition("/")[2], depth)
         if isinstance(options := schema.get("enum", [schema["const"]] if "const" in schema else None), list):
-            return " | ".join(_json(option) for option in options)
+            return " | ".join(codec.as_text(option) for option in options)
         if isinstance(options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"), list):
             return " | ".join(self.type_of(option, depth + 1) for option in options)
         if _object(schema.get("properties")):
@@ -84,7 +84,7 @@ class _TypeWriter:
         for name, value in schema["properties"].items():
             field = _object(value)
             before = "".join(_comment(field.get(key), self._terse) for key in ("title", "description"))
-            after = "".join(f" // {key}: {_json(field[key])}" for key in _REMARKS if key in field)
+            after = "".join(f" // {key}: {codec.as_text(field[key])}" for key in _REMARKS if key in field)
             mark = "" if name in required else "?"
             fields.append((before, f"{name}{mark}: {self.type_of(field, depth + 1)}", after))
         if self._terse and not any(before or after for before, _, after in fields):
@@ -112,7 +112,3 @@ def _comment(text: Any, terse: bool = True) -> str:
 
 def _object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
-
-
-def _json(value: Any) -> str:
-    return codec.as_text(value)

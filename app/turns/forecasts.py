@@ -46,7 +46,7 @@ def _after(before: Session, tip: Place) -> Session:
     branch, local_time = before.branch, time()
     return Session(
         ref=before.ref,
-        branch=Branch(before.id, before.version + 1, branch.policy, tip, tip.depth, (), branch.ignored, True),
+        branch=Branch.active(before.id, before.version + 1, branch.policy, tip, branch.ignored),
         now=before.now + timedelta(seconds=local_time - before.local_time),
         local_time=local_time,
         next_number=max(before.next_number, tip.turn_number + 1),

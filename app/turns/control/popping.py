@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from app.history.bodies import Body
 from app.history.branch import visible_turns_sql
 from app.history.images import with_images
 from app.history.reader import History
-from app.history.rows import ROW_COLUMNS, TurnRow
+from app.history.rows import ROW_COLUMNS, TurnRow, new_turn_id
 from app.history.sessions import Session
 from app.history.tree import activate, branch_at
 from app.jobs.queue import AFTER_A_CHANGE, enqueue
@@ -87,7 +87,7 @@ async def _branch_off(
     head_id: UUID | None = shared.parent_id
     if rest is not None:
         row, data = rest
-        head_id = uuid4()
+        head_id = new_turn_id()
         copy = replace(row, id=head_id, turn_number=session.next_number, cost_cents=None)
         copy.attach_below(above.tip)
         await insert_turns(connection, session.id, [(copy, data)])

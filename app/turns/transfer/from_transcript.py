@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from app.history.bodies import Body
-from app.history.rows import TurnRow
+from app.history.rows import TurnRow, new_turn_id
 from app.messages.shapes import role_of
 from app.transcripts.lines import BadLine
 from app.transcripts.reader import Entry
@@ -55,7 +55,7 @@ class _Branches:
         if turn is None:
             return
         row = TurnRow(
-            id=uuid4(),
+            id=new_turn_id(),
             turn_number=self._staging.turn_count + 1,
             parent_id=self.tips.get(conversation),
             status="COMPLETED",
