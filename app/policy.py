@@ -1,7 +1,7 @@
 """What a session may tune: the server's defaults, overridden key by key."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -14,10 +14,22 @@ Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f
 Budget = Annotated[int, Field(ge=1, le=MAX_BUDGET_TOKENS)]
 RetentionDays = Annotated[int, Field(ge=0, le=_TEN_YEARS_DAYS)]
 
+Mode = Literal["enforce", "observe"]
+EchoKind = Literal["exact", "near", "tool_loop", "self_repeat", "no_progress", "parrot", "repeated_question"]
+Action = Literal["flag", "regenerate", "stop"]
+
+_DEFAULT_ACTIONS: dict[EchoKind, Action] = {"tool_loop": "stop", "repeated_question": "flag"}
+
 
 class Policy(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    mode: Mode = "enforce"
+    on_outage: Literal["refuse", "pass"] = "refuse"
+    commands: bool = True
+
+    actions: dict[EchoKind, Action] = _DEFAULT_ACTIONS
+    stop_message: Annotated[str, Field(min_length=1, max_length=4000, pattern=r"^[^\x00]*$")] | None = None
     echo_window_seconds: float = Field(3600, ge=0, le=_TEN_YEARS_SECONDS)
     similarity_threshold: float | None = Field(None, ge=0, le=1)
     polling_tools: dict[Name, Annotated[int, Field(ge=1, le=1000)]] = Field({}, max_length=200)
@@ -37,6 +49,10 @@ class Policy(BaseModel):
 
     forget_undo_seconds: float = Field(86400, ge=0, le=_TEN_YEARS_SECONDS)
     retention_days: RetentionDays = 30
+
+    def action_for(self, kind: EchoKind) -> Action:
+        """A kind that `actions` does not name keeps its default."""
+        return self.actions.get(kind) or _DEFAULT_ACTIONS.get(kind, "regenerate")
 
     def overridden_by(self, overrides: Mapping[str, Any]) -> Self:
         """Overrides are validated when they are stored, so this only merges."""

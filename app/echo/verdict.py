@@ -1,10 +1,8 @@
 """What an echo check answers. Verdicts outlive erased turns, so they never quote a message."""
 
-from typing import Literal
-
 from pydantic import BaseModel, Field
 
-Kind = Literal["exact", "near", "tool_loop", "self_repeat"]
+from app.policy import EchoKind
 
 
 class Match(BaseModel):
@@ -14,7 +12,7 @@ class Match(BaseModel):
 
 class Verdict(BaseModel):
     is_echo: bool = False
-    kind: Kind | None = None
+    kind: EchoKind | None = None
     score: float = Field(0.0, description="From 0 to 1: how surely this repeats something.")
     matched_turn_id: str | None = None
     excused: str | None = Field(None, description="Why a repeat is in order, such as `asked_to_repeat`.")

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from app.echo.exchange import Exchange
 from app.echo.loops import Loop
-from app.echo.verdict import Kind, Match, Verdict
+from app.echo.verdict import Match, Verdict
 from app.messages.text import clean
+from app.policy import EchoKind
 
 _MAX_MATCHES = 20
 _MAX_TOOL_NAME = 64
@@ -22,7 +23,7 @@ _EXCUSES = {
 }
 
 
-def repeat(kind: Kind, matches: Sequence[tuple[Exchange, float]], excuse: str | None) -> Verdict:
+def repeat(kind: EchoKind, matches: Sequence[tuple[Exchange, float]], excuse: str | None) -> Verdict:
     turn, score = matches[0]
     source = f"turn {turn.number}" if turn.id else "an earlier reply in the input"
     fact = f"Repeats {source} word for word" if kind == "exact" else f"Says what {source} said"

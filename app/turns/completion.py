@@ -26,7 +26,12 @@ async def judged_write(
     data = body.encode()
     judgement = await echoes.judge(branch, body, row.created_at)
     verdict = judgement.verdict
-    if verdict.is_echo and on_echo == "reject":
+    if (
+        on_echo == "reject"
+        and verdict.is_echo
+        and verdict.kind
+        and branch.policy.action_for(verdict.kind) != "flag"
+    ):
         ECHOES.labels(verdict.kind, "rejected").inc()
         raise EchoRejected(verdict)
     row.reply_hash = judgement.reply_hash
