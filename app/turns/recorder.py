@@ -10,7 +10,7 @@ from app.messages import codec
 from app.settings import Settings
 from app.turns.completion import count_completed
 from app.turns.previews import Previews
-from app.turns.requests import TurnRequest
+from app.turns.requests import Routing, TurnRequest
 from app.turns.submission import Submission
 from app.turns.view import TurnResult
 from app.turns.waiting import IsAbandoned, MustWait, Waiter
@@ -40,6 +40,7 @@ class TurnRecorder:
         is_abandoned: IsAbandoned | None = None,
         *,
         replays_context: bool = True,
+        routing: Routing | None = None,
     ) -> TurnResult:
         """`key` is the caller's Idempotency-Key, or the stored digest of one."""
         database = self._history.database
@@ -58,6 +59,7 @@ class TurnRecorder:
             fingerprint=digests.of(content),
             size=len(content),
             replays_context=replays_context,
+            routing=routing,
             check_count=partial(check_message_count, self._settings),
         )
         try:

@@ -1,5 +1,6 @@
 """What callers send about a turn."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
@@ -54,6 +55,7 @@ class TurnRequest(Spend):
     output: OutputMessages | None = Field(None, description="Leave it out to open the turn.")
     history: HistoryMode = Field("new", description="`full`: `input` is the caller's whole history.")
     parent_id: TurnName | None = Field(None, description="Where to branch. Default: the head.")
+    thread: Name | None = Field(None, description="The name of a thread within the session.")
     on_echo: OnEcho = "flag"
     on_busy: OnBusy = "wait"
     wait_seconds: float = Field(30, ge=0, le=300)
@@ -68,6 +70,19 @@ class TurnRequest(Spend):
         if not self.input and self.output == []:
             raise ValueError(EMPTY_TURN)
         return self
+
+
+@dataclass(frozen=True, slots=True)
+class Routing:
+    """How a gateway request finds its place in a session.
+
+    `waits_for` says whose open turn makes it busy. With "nothing", a whole turn is stored beside an open one.
+    """
+
+    is_inferred: bool = False
+    user_id: str | None = None
+    waits_for: Literal["thread", "session", "nothing"] = "thread"
+    has_commands: bool = True
 
 
 class CompleteRequest(Spend):

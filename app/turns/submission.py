@@ -26,7 +26,7 @@ from app.turns.errors import IdempotencyKeyReused, TurnInProgress
 from app.turns.interruption import interrupt
 from app.turns.placement import Placement, place_input, placement_of, with_system_of
 from app.turns.previews import Previews
-from app.turns.requests import TurnRequest
+from app.turns.requests import Routing, TurnRequest
 from app.turns.view import TurnResult
 from app.turns.waiting import MustWait, Waiter
 from app.turns.writer import Plan
@@ -44,6 +44,7 @@ class Submission:
     fingerprint: bytes
     size: int
     replays_context: bool
+    routing: Routing | None
     check_count: Callable[[int], None]
     _sides: dict[tuple[int, ...], Side] = field(default_factory=dict)
 
