@@ -22,6 +22,18 @@ BLANK_SCREENSHOT = {
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
 
+def with_note(message: Message, note: str, *, before: bool = False) -> Message:
+    """With `note` as a paragraph of its own, after what the message holds or before it."""
+    key = body_key(message)
+    body = message.get(key) or ""
+    if isinstance(body, list):
+        # Anthropic's tool results must open their message.
+        at = sum(part.get("type") == "tool_result" for part in parts_of(message)) if before else len(body)
+        return message | {key: [*body[:at], _text_part(message, note), *body[at:]]}
+    text = body if isinstance(body, str) else codec.as_text(body)
+    return message | {key: "\n\n".join(filter(None, (note, text) if before else (text, note)))}
+
+
 def without_images(message: Message, count: int) -> Message:
     """Without its first `count` images."""
     key = body_key(message)
@@ -38,7 +50,7 @@ def without_images(message: Message, count: int) -> Message:
 def as_one_line(result: Message, keep_chars: int) -> Message:
     """A tool result with only the start and the end of its text."""
     text = text_of(result)
-    if cut_middle(text, keep_chars) is text or not _takes_text(result):
+    if cut_middle(text, keep_chars) is text or not takes_text(result):
         return result
     return result | {body_key(result): one_line(text, keep_chars)}
 
@@ -50,7 +62,7 @@ def shortened(message: Message, keep_chars: int, *, keep_attachments: bool) -> M
     text = cut_middle(text_of(message), keep_chars)
     if isinstance(message.get(key), str):
         return message | {key: text}
-    if not (isinstance(message.get(key), list) and _takes_text(message)):
+    if not (isinstance(message.get(key), list) and takes_text(message)):
         return message | {"refusal": text} if text and "refusal" in message else message
     others = [part for part in parts_of(message) if "text" not in part and "refusal" not in part]
     kept = [part for part in others if keep_attachments or is_image(part)]
@@ -104,7 +116,7 @@ def _short_strings(value: Any, keep_chars: int) -> Any:
     return cut_middle(value, keep_chars) if isinstance(value, str) else value
 
 
-def _takes_text(message: Message) -> bool:
+def takes_text(message: Message) -> bool:
     return message.get("role") is not None or message["type"] in _TEXT_OUTPUTS
 
 
