@@ -1,0 +1,84 @@
+"""The scripted upstream in three protocols: Chat Completions, Responses and Anthropic's Messages.
+
+    with ScriptedProvider() as provider:     # ANTIECHO_UPSTREAM_URL=provider.url
+        model = provider.model(              # ANTIECHO_ANTHROPIC_URL=provider.anthropic_url
+            thinking("I should look.", calls=[call("look", id=1)]), "Found it."
+        )
+
+Steps are those of `tests.support.upstream`, and play in the protocol that the request came in. A Responses
+or Messages request that the real provider would refuse takes no step, and is listed in `provider.refusals`.
+"""
+
+import json
+import socket
+from urllib.parse import urlsplit
+from uuid import uuid4
+
+from tests.support import upstream
+from tests.support.provider_messages import MessagesApi
+from tests.support.provider_responses import ResponsesApi
+from tests.support.provider_rules import Refused
+from tests.support.upstream import Failure, Reply, ScriptedUpstream
+
+
+def thinking(reasoning, text=None, **fields):
+    """A reply with reasoning: signed in Messages, and encrypted in Responses."""
+    return Reply(text, message_fields={"reasoning_content": reasoning}, **fields)
+
+
+def custom_call(name, text):
+    """A call whose input is free text. Only Responses plays it."""
+    return {"id": f"call_{uuid4().hex[:12]}", "type": "custom", "custom": {"name": name, "input": text}}
+
+
+class ScriptedProvider(ScriptedUpstream):
+    def __init__(self, port=0):
+        super().__init__(port)
+        self._server.RequestHandlerClass = _Handler
+        self.anthropic_url = self.url.removesuffix("/v1")
+        self.responses = ResponsesApi()
+        self.apis = {"/v1/responses": self.responses, "/v1/messages": MessagesApi()}
+        self.refusals = []
+
+
+class _Handler(upstream._Handler):
+    def do_GET(self):
+        if self.headers.get("Upgrade"):  # Codex tries a WebSocket first, and takes this as "use HTTP"
+            return self._send(426, Failure().body)
+        super().do_GET()
+
+    def do_POST(self):
+        provider = self.server.upstream
+        api = provider.apis.get(urlsplit(self.path).path)
+        if api is None:
+            return super().do_POST()
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        try:
+            api.check(body)
+        except Refused as refusal:
+            provider.refusals.append(str(refusal))
+            return self._send(refusal.status, api.error(refusal))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        step = provider.models.get(body.get("model"), provider.default).answer(body, headers)
+        if isinstance(step, Failure):
+            return self._send(step.status, step.body, step.headers)
+        if step.gate and not (body.get("stream") and step.gate_after is not None):
+            step.gate.wait(upstream._GATE_SECONDS)
+        reply = api.reply(body, step)
+        if body.get("stream"):
+            return self._stream_events(api, reply, step)
+        self._send(200, reply)
+
+    def _stream_events(self, api, reply, step):
+        self._start(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        words = 0
+        for event in api.events(reply):
+            if api.is_word(event):
+                if words == step.gate_after:
+                    step.gate.wait(upstream._GATE_SECONDS)
+                if words == step.cut_after:
+                    return self._end() if step.cut_cleanly else self.connection.shutdown(socket.SHUT_RDWR)
+                words += 1
+            data = f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+        self._end()
