@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 
 .DEFAULT_GOAL := help
-.PHONY: help run demo install test test-install lint bench chaos pins
+.PHONY: help run demo install test test-install test-clients lint bench chaos pins
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -22,6 +22,9 @@ test: $(VENV)/.dev  ## Run the tests
 
 test-install: $(VENV)/.dev  ## Install from a wheel, a git URL and the Dockerfile's steps, and try each
 	$(BIN)/python -m pytest tests/deployment/installs.py $(ARGS)
+
+test-clients: $(VENV)/.clients .clients/.installed  ## Install real agents, and run them through the gateway
+	$(BIN)/python -m pytest -o python_files='*.py' tests/real_clients $(ARGS)
 
 lint: $(VENV)/.bench  ## Check style, types and import layers
 	$(BIN)/ruff check .
@@ -55,4 +58,14 @@ $(VENV)/.dev: $(VENV)/.serve client/pyproject.toml
 
 $(VENV)/.bench: $(VENV)/.dev
 	@$(INSTALL) --group bench
+	@touch $@
+
+$(VENV)/.clients: $(VENV)/.dev
+	@$(INSTALL) --group clients
+	@touch $@
+
+.clients/.installed: tests/real_clients/package.json
+	@command -v npm >/dev/null || { echo "opencode and Codex are installed with npm. Install Node.js first."; exit 1; }
+	@mkdir -p .clients && cp $< .clients/
+	npm install --prefix .clients --no-package-lock --no-audit --no-fund
 	@touch $@

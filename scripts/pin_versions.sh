@@ -9,7 +9,7 @@ trap 'rm -r "$scratch"' EXIT
 echo torch >"$scratch/unpinned.txt"
 cp constraints.txt "$scratch/pins.txt"
 "${UV:-uv}" pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-    --all-extras --group dev --group bench --excludes "$scratch/unpinned.txt" \
+    --all-extras --group dev --group bench --group clients --excludes "$scratch/unpinned.txt" \
     --no-emit-package antiecho --no-emit-package antiecho-client \
     --output-file "$scratch/pins.txt" "$@" pyproject.toml client/pyproject.toml
 {

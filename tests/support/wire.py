@@ -6,7 +6,7 @@ from typing import Any
 
 
 def difference(sent: Any, arrived: Any, path: str) -> str | None:
-    """The first place where two JSON values differ. The order of keys counts, as it does to a prompt cache."""
+    """The first place where two JSON values differ. Key order counts, as it does to a prompt cache."""
     if isinstance(sent, dict) and isinstance(arrived, dict):
         if lost := sent.keys() - arrived.keys():
             return f"{path} lost {', '.join(sorted(lost))}"

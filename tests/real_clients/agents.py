@@ -1,0 +1,104 @@
+"""Real agents, each with nothing set but its base URL, and the model's part in a task of reading files."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import smolagents
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+
+from tests.real_clients.programs import run_codex, run_opencode
+from tests.support.provider import thinking
+from tests.support.upstream import Reply, call
+
+TASK = "Find out from the notes when the parcel leaves."
+NOTES = {
+    "index.txt": "Shipments are listed in orders.txt.",
+    "orders.txt": "Parcel 7 goes by the northern route. See routes.txt.",
+    "routes.txt": "The northern van is in timetable.txt.",
+    "timetable.txt": "North: Friday, 09:30.",
+}
+MAX_STEPS = 20
+
+
+@dataclass
+class Agent:
+    name: str
+    protocol: str
+    run: Callable  # (folder, url, model, task): what it said last
+    read: Callable  # the model's reply that reads a file
+    answer: Callable = Reply  # the model's reply that ends the run
+    asks_for_title: bool = False
+
+
+def read_note(name: str) -> str:
+    """Reads a note.
+
+    Args:
+        name: The note's file name.
+    """
+    return NOTES[name]
+
+
+def langchain_model(url, model):
+    return ChatOpenAI(model=model, base_url=f"{url}/v1", api_key="unused")
+
+
+def run_langchain(_folder, url, model, task):
+    agent = create_agent(langchain_model(url, model), [read_note])
+    return agent.invoke({"messages": [("user", task)]})["messages"][-1].text
+
+
+def run_smolagents(kind, _folder, url, model, task):
+    llm = smolagents.OpenAIModel(model, api_base=f"{url}/v1", api_key="unused")
+    agent = kind([smolagents.tool(read_note)], llm, max_steps=MAX_STEPS, verbosity_level=-1)
+    with llm.client:
+        try:
+            return str(agent.run(task))
+        except smolagents.AgentGenerationError as error:
+            return str(error)
+
+
+def _opencode(protocol):
+    return Agent(
+        f"opencode-{protocol}",
+        protocol,
+        partial(run_opencode, protocol),
+        lambda name: thinking(f"I need {name}.", calls=[call("read", filePath=name)]),
+        asks_for_title=True,
+    )
+
+
+def _code(thought, line):
+    """As a model writes it: the closing tag is a stop sequence, which the agent appends."""
+    return Reply(f"Thought: {thought}\n<code>\n{line}\n")
+
+
+LANGCHAIN = Agent(
+    "langchain", "chat", run_langchain, lambda name: Reply(calls=[call("read_note", name=name)])
+)
+AGENTS = [
+    LANGCHAIN,
+    Agent(
+        "smolagents-tools",
+        "chat",
+        partial(run_smolagents, smolagents.ToolCallingAgent),
+        LANGCHAIN.read,
+        lambda text: Reply(calls=[call("final_answer", answer=text)]),
+    ),
+    Agent(
+        "smolagents-code",
+        "chat",
+        partial(run_smolagents, smolagents.CodeAgent),
+        lambda name: _code("I will read the next note.", f"print(read_note({name!r}))"),
+        lambda text: _code("I have what I need.", f"final_answer({text!r})"),
+    ),
+    *map(_opencode, ("chat", "responses", "messages")),
+    Agent(
+        "codex",
+        "responses",
+        run_codex,
+        lambda name: thinking(f"I need {name}.", calls=[call("exec_command", cmd=f"cat {name}")]),
+    ),
+]
