@@ -3,19 +3,21 @@ from functools import partial
 from typing import Annotated, Any, TypeVar
 from uuid import UUID
 
-from fastapi import Body, Response
+from fastapi import Body, Query, Response
 from pydantic import Field, ValidationError
 
 from app.errors import InvalidRequest, describe_invalid
 from app.history.sessions import Session
 from app.messages.fields import JsonObject, NoFields, RequestModel
 from app.messages.shapes import Message
+from app.policy import Name
 from app.storage.database import Connection
 from app.turns.control import branching, erasing, forgetting, ignoring, popping, tools
 from app.turns.control.errors import ToolNotFound
 from app.turns.control.outcome import Outcome
 from app.turns.paging import Page
 from app.turns.requests import TurnName
+from app.turns.writer import Retry
 from app.web.calls import SessionCall, Writing
 from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router
@@ -23,6 +25,7 @@ from app.web.routing import json_router
 router = json_router("Control over memory", prefix="/api")
 
 Arguments = TypeVar("Arguments", bound=RequestModel)
+ThreadName = Annotated[Name | None, Query(description="The name of a thread. Default: the head's thread.")]
 
 
 class HeadRequest(RequestModel):
@@ -40,11 +43,11 @@ async def move_head(call: Writing, body: HeadRequest) -> Response:
 
 
 @router.post("/sessions/{sid}/pop", response_model=Message | None)
-async def pop_message(call: Writing, body: NoFields | None = None) -> Response:
+async def pop_message(call: Writing, body: NoFields | None = None, thread: ThreadName = None) -> Response:
     """Takes back the last visible message and returns it, or null if there is none."""
     services = call.services
     operation = partial(popping.pop, history=services.history, digests=await services.database.digests())
-    quote, replayed = await services.writer.write(call.ref, operation, call.retry("pop"))
+    quote, replayed = await services.writer.write(call.ref, operation, _retry(call, thread, "pop"), thread=thread)
     return write_response(quote and quote["content"], replayed)
 
 
@@ -92,15 +95,15 @@ async def list_tools() -> Response:
 
 @router.post("/sessions/{sid}/tools/{name}", response_model=Page[tools.Listed] | ignoring.Flags)
 async def run_tool(
-    call: Writing, name: str, arguments: Annotated[JsonObject | None, Body()] = None
+    call: Writing, name: str, arguments: Annotated[JsonObject | None, Body()] = None, thread: ThreadName = None
 ) -> Response:
     """The body is the call's arguments, and the response is its result."""
     if name == "list_context":
         listing = _checked(tools.Listing, arguments)
-        return JsonResponse(await tools.list_context(call.services.history, call.ref, listing))
+        return JsonResponse(await tools.list_context(call.services.history, call.ref, listing, thread))
     if name in ("ignore_context", "unignore_context"):
         named = _checked(tools.TurnIds, arguments)
-        return await _flag(call, tools.ignore_context, named, ignored=name == "ignore_context")
+        return await _flag(call, tools.ignore_context, named, ignored=name == "ignore_context", thread=thread)
     raise ToolNotFound
 
 
@@ -112,13 +115,18 @@ def _checked(model: type[Arguments], arguments: dict[str, Any] | None) -> Argume
 
 
 async def _flag(
-    call: SessionCall, operation: Callable[..., Awaitable[Any]], named: tools.TurnIds, ignored: bool
+    call: SessionCall, operation: Callable[..., Awaitable[Any]], named: tools.TurnIds, ignored: bool, thread: str | None = None
 ) -> Response:
     flag = partial(operation, turn_ids=named.turn_ids, ignored=ignored)
-    return await _write(call, flag, "ignore", ignored, sorted(map(str, named.turn_ids)))
+    return await _write(call, flag, "ignore", ignored, sorted(map(str, named.turn_ids)), thread=thread)
 
 
 async def _write(
-    call: SessionCall, operation: Callable[[Connection, Session], Awaitable[Any]], *request: Any
+    call: SessionCall, operation: Callable[[Connection, Session], Awaitable[Any]], *request: Any, thread: str | None = None
 ) -> Response:
-    return write_response(*await call.services.writer.write(call.ref, operation, call.retry(*request)))
+    retry = _retry(call, thread, *request)
+    return write_response(*await call.services.writer.write(call.ref, operation, retry, thread=thread))
+
+
+def _retry(call: SessionCall, thread: str | None, *request: Any) -> Retry | None:
+    return call.retry(*request) if thread is None else call.retry(*request, thread)

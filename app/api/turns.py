@@ -18,11 +18,15 @@ from app.web.routing import json_router
 router = json_router("Turns")
 
 
-class TurnPaging(Paging):
+class ThreadPaging(Paging):
+    thread: UUID | None = Field(None, description="A thread's id. Default: the head's thread.")
+
+
+class TurnPaging(ThreadPaging):
     branch: Literal["active", "all"] = "active"
 
 
-class MessagePaging(Paging):
+class MessagePaging(ThreadPaging):
     last: int | None = Field(None, ge=0, description="Only this many of the newest.")
 
 
@@ -43,7 +47,7 @@ async def complete_turn(call: Writing, turn_id: UUID, body: CompleteRequest) -> 
 
 @router.post("/turns/{turn_id}/fail", response_model=TurnJson)
 async def fail_turn(call: Writing, turn_id: UUID, body: FailRequest) -> Response:
-    """Frees the session. The same key opens the turn again."""
+    """Frees its thread. The same key opens the turn again."""
     return await _respond(call, await call.services.leases.fail(call.ref, turn_id, body, call.key))
 
 
@@ -53,11 +57,17 @@ async def renew_lease(call: Writing, turn_id: UUID, body: HeartbeatRequest) -> R
     return await _respond(call, await call.services.leases.heartbeat(call.ref, turn_id, body.lease_id))
 
 
+@router.get("/threads", response_model=Page[reading.ThreadJson])
+async def list_threads(call: Reading, paging: Annotated[Paging, Query()]) -> Response:
+    """The session's lines of conversation. Read one with `GET …/turns?thread=ID`."""
+    return JsonResponse(await reading.list_threads(call.services.history, call.ref, paging))
+
+
 @router.get("/turns", response_model=Page[TurnJson])
 async def list_turns(call: Reading, paging: Annotated[TurnPaging, Query()]) -> Response:
-    """The active branch, or with `branch=all` the whole tree, open and failed turns included."""
+    """The active branch, or with `branch=all` every thread's whole tree, open and failed turns included."""
     return JsonResponse(
-        await reading.list_turns(call.services.history, call.ref, paging, paging.branch == "all")
+        await reading.list_turns(call.services.history, call.ref, paging, paging.branch == "all", paging.thread)
     )
 
 
@@ -69,7 +79,7 @@ async def get_turn(call: Reading, turn_id: UUID) -> Response:
 @router.get("/messages", response_model=Page[Message])
 async def list_messages(call: Reading, paging: Annotated[MessagePaging, Query()]) -> Response:
     """The active branch's visible messages, uncompacted. One page, unless `limit` is given."""
-    messages = await reading.visible_messages(call.services.history, call.ref, paging.last)
+    messages = await reading.visible_messages(call.services.history, call.ref, paging.last, paging.thread)
     if "limit" not in call.request.query_params:
         paging.limit = len(messages)
     return JsonResponse(paging.page_of_list(messages))

@@ -9,10 +9,11 @@ from app.console.forks import Fork, read_forks
 from app.history.reader import DEEPEST, History
 from app.history.rows import ROW_COLUMNS, TurnRow, find_row
 from app.history.sessions import Session, SessionRef
+from app.history.threads import latest_threads
 from app.turns.view import TurnJson, turns_json
 
 _LARGE_TURN_TOKENS = 5000
-_ON_PATH = "FROM conversation_turns WHERE conversation_id = $1 AND on_path AND forget_id IS NULL"
+_ON_PATH = "FROM conversation_turns WHERE thread_id = $1 AND on_path AND forget_id IS NULL"
 _DEPTH = f"SELECT depth {_ON_PATH} AND turn_number = $2"
 _BEFORE = f"SELECT {ROW_COLUMNS} {_ON_PATH} AND depth < $2 ORDER BY depth DESC LIMIT $3"
 _ONWARD = f"SELECT {ROW_COLUMNS} {_ON_PATH} AND depth >= $2 ORDER BY depth LIMIT $3"
@@ -24,6 +25,7 @@ class ExcerptRange(BaseModel):
     at: int | None = Field(None, ge=1, le=DEEPEST)
     before: int = Field(40, ge=0, le=200)
     onward: int = Field(0, ge=0, le=200)
+    thread: UUID | None = None
 
 
 class Entry(TypedDict):
@@ -45,7 +47,10 @@ class Excerpt(TypedDict):
 
 
 async def read_excerpt(history: History, ref: SessionRef, wanted: ExcerptRange) -> Excerpt:
-    session = await history.session(ref)
+    session = await history.session(ref, thread=wanted.thread)
+    if wanted.thread is None and session.head_thread_id is None:  # all of its threads are named
+        for latest in await latest_threads(history.database, session, 1):
+            session = await history.session(ref, thread=latest.id)
     rows, has_earlier, has_later = await _rows(history, session, wanted)
     live_id = session.open_turn.id if session.open_turn and session.open_turn.is_live else None
     forks = await read_forks(history.database, session, live_id)
@@ -76,9 +81,9 @@ async def read_excerpt(history: History, ref: SessionRef, wanted: ExcerptRange) 
 async def _rows(history: History, session: Session, wanted: ExcerptRange) -> tuple[list[TurnRow], bool, bool]:
     """The rows in order, and whether the branch goes on before and after them."""
     database = history.database
-    depth = await database.fetchval(_DEPTH, session.id, wanted.at) if wanted.at else None
+    depth = await database.fetchval(_DEPTH, session.thread_id, wanted.at) if wanted.at else None
     count = wanted.before if depth else wanted.before + wanted.onward
-    before = await database.fetch(_BEFORE, session.id, depth or DEEPEST, count + 1)
-    onward = await database.fetch(_ONWARD, session.id, depth, wanted.onward + 1) if depth else []
+    before = await database.fetch(_BEFORE, session.thread_id, depth or DEEPEST, count + 1)
+    onward = await database.fetch(_ONWARD, session.thread_id, depth, wanted.onward + 1) if depth else []
     rows = [TurnRow(**record) for record in [*reversed(before[:count]), *onward[: wanted.onward]]]
     return rows, len(before) > count, len(onward) > wanted.onward

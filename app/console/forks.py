@@ -14,7 +14,8 @@ from app.storage.database import Executor
 _BYTES_PER_ROW = 100
 _SIDE_TURNS = """
     SELECT id, parent_id, turn_number, status FROM conversation_turns
-    WHERE conversation_id = $1 AND NOT on_path AND forget_id IS NULL AND id IS DISTINCT FROM $2
+    WHERE conversation_id = $1 AND thread_id = $3 AND NOT on_path AND forget_id IS NULL
+        AND id IS DISTINCT FROM $2
     ORDER BY depth DESC, turn_number
 """
 
@@ -35,7 +36,7 @@ Forks = dict[UUID | None, list[Fork]]
 
 async def read_forks(executor: Executor, session: Session, live_turn_id: UUID | None) -> Forks:
     """By the turn that they follow. The turn that is being answered is no fork."""
-    rows = await executor.fetch(_SIDE_TURNS, session.id, live_turn_id)
+    rows = await executor.fetch(_SIDE_TURNS, session.id, live_turn_id, session.thread_id)
     return await run_sized(len(rows) * _BYTES_PER_ROW, lambda: _fold(rows))
 
 

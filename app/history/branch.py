@@ -52,9 +52,13 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Branch:
-    """The active path down to `shared_depth`, and then `side_ids`. The tip itself may be hidden."""
+    """A thread's active path down to `shared_depth`, and then `side_ids`. The tip itself may be hidden.
+
+    `version` is the session's at the last write that bore on this thread.
+    """
 
     conversation_id: int
+    thread_id: UUID
     version: int
     policy: Policy
     tip: Place | None
@@ -65,9 +69,9 @@ class Branch:
 
     @classmethod
     def active(
-        cls, conversation_id: int, version: int, policy: Policy, head: Place | None, ignored: frozenset[UUID]
+        cls, conversation_id: int, thread_id: UUID, version: int, policy: Policy, head: Place | None, ignored: frozenset[UUID]
     ) -> Self:
-        return cls(conversation_id, version, policy, head, head.depth if head else 0, (), ignored, True)
+        return cls(conversation_id, thread_id, version, policy, head, head.depth if head else 0, (), ignored, True)
 
     @property
     def tip_id(self) -> UUID | None:
@@ -78,9 +82,9 @@ class Branch:
         return self.tip.depth if self.tip else 0
 
     @property
-    def sql_arguments(self) -> tuple[int, int, tuple[UUID, ...], tuple[UUID, ...]]:
+    def sql_arguments(self) -> tuple[UUID, int, tuple[UUID, ...], tuple[UUID, ...]]:
         """$1 to $4 of `visible_turns_sql`."""
-        return self.conversation_id, self.shared_depth, self.side_ids, tuple(self.ignored)
+        return self.thread_id, self.shared_depth, self.side_ids, tuple(self.ignored)
 
 
 def visible_turns_sql(columns: str, where: str = "true", order_and_limit: str = "") -> str:
@@ -93,7 +97,7 @@ def visible_turns_sql(columns: str, where: str = "true", order_and_limit: str = 
         f"WHERE t.forget_id IS NULL AND t.id <> ALL($4::uuid[]) AND ({where})"
     )
     return (
-        f"({select} AND t.conversation_id = $1 AND t.on_path AND t.depth <= $2 {order_and_limit}) UNION ALL "
+        f"({select} AND t.thread_id = $1 AND t.on_path AND t.depth <= $2 {order_and_limit}) UNION ALL "
         f"({select} AND t.id = ANY($3::uuid[]) AND cardinality($3::uuid[]) > 0 {order_and_limit}) "
         f"{order_and_limit}"
     )

@@ -31,3 +31,11 @@ class TurnNotCompleted(Problem):
 
     def __init__(self) -> None:
         super().__init__("That turn is open or has failed, so it is on no branch. Name a completed turn.")
+
+
+class ThreadNotFound(Problem):
+    status = 404
+    code = "thread_not_found"
+
+    def __init__(self) -> None:
+        super().__init__("This session has no thread with that id. List them with GET …/threads.")

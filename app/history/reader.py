@@ -11,7 +11,7 @@ from app.history.bodies import Body
 from app.history.branch import Branch, Place, Turn, place_columns, visible_turns_sql
 from app.history.errors import TurnErased
 from app.history.rows import TurnRow
-from app.history.sessions import Session, SessionRef, load_session
+from app.history.sessions import Session, SessionRef, WhichThread, load_session
 from app.history.tails import Tails
 from app.lru import Lru
 from app.offload import run_sized
@@ -46,9 +46,9 @@ class History:
         self._bodies: Lru[tuple[UUID, int], Body] = Lru(_CACHE_BYTES, _memory_for)
 
     async def session(
-        self, ref: SessionRef, key_digest: bytes | None = None, *, via: Executor | None = None
+        self, ref: SessionRef, key_digest: bytes | None = None, *, thread: WhichThread = None, via: Executor | None = None
     ) -> Session:
-        return await load_session(via or self.database, ref, self.defaults, key_digest)
+        return await load_session(via or self.database, ref, self.defaults, key_digest, thread)
 
     async def places(
         self,

@@ -20,6 +20,7 @@ _place_values = attrgetter(*Place._fields)
 @dataclass(slots=True, kw_only=True)
 class TurnRow:
     id: UUID
+    thread_id: UUID
     turn_number: int
     status: Status
     created_at: datetime
@@ -27,7 +28,7 @@ class TurnRow:
     revision: int = 1  # rises whenever the body changes
     parent_id: UUID | None = None
     depth: int = 0
-    on_path: bool = False  # on the active branch
+    on_path: bool = False  # on its thread's active branch
     lease_digest: bytes | None = None
     lease_seconds: float | None = None
     lease_expires_at: datetime | None = None

@@ -1,7 +1,7 @@
-"""Remembers the newest visible turns of active branches, for their sessions' next requests.
+"""Remembers the newest visible turns of active branches, for their threads' next requests.
 
-A tail serves only the version of the session at which it was read. Any other process's write raises that
-version, and so voids it.
+A tail serves only the version of the branch at which it was read. Any other process's write to that thread,
+or to the whole session, raises that version, and so voids it.
 """
 
 from bisect import bisect_right
@@ -30,7 +30,7 @@ class _Tail:
 
 class Tails:
     def __init__(self) -> None:
-        self._tails: Lru[int, _Tail] = Lru(_PLACES_IN_ALL, lambda tail: 1 + len(tail.places))
+        self._tails: Lru[UUID, _Tail] = Lru(_PLACES_IN_ALL, lambda tail: 1 + len(tail.places))
 
     def newest(self, branch: Branch, limit: int, after_depth: int, through_depth: int) -> list[Place] | None:
         """Newest first, or None if the tail does not reach that far."""
@@ -65,7 +65,7 @@ class Tails:
             self._keep(branch, version, tip, [*tail.places, *appended], tail.after_depth)
 
     def _tail_of(self, branch: Branch) -> _Tail | None:
-        tail = self._tails.get(branch.conversation_id) if branch.is_active else None
+        tail = self._tails.get(branch.thread_id) if branch.is_active else None
         if tail and (tail.version, tail.tip, tail.ignored) == (branch.version, branch.tip, branch.ignored):
             return tail
         return None
@@ -75,4 +75,4 @@ class Tails:
     ) -> None:
         if len(places) > _LONGEST_TAIL:
             after_depth, places = places[-_LONGEST_TAIL - 1].depth, places[-_LONGEST_TAIL:]
-        self._tails.put(branch.conversation_id, _Tail(version, tip, branch.ignored, places, after_depth))
+        self._tails.put(branch.thread_id, _Tail(version, tip, branch.ignored, places, after_depth))

@@ -14,10 +14,10 @@ TurnOrRoot = UUID | Literal["root"]
 
 _UP_TO_THE_ACTIVE_PATH = f"""
     WITH RECURSIVE walk AS (
-        SELECT {place_columns("t")}, t.parent_id, t.on_path
+        SELECT {place_columns("t")}, t.parent_id, t.on_path, t.thread_id
         FROM conversation_turns t WHERE t.id = $2 AND t.conversation_id = $1
         UNION ALL
-        SELECT {place_columns("t")}, t.parent_id, t.on_path
+        SELECT {place_columns("t")}, t.parent_id, t.on_path, t.thread_id
         FROM walk JOIN conversation_turns t ON t.id = walk.parent_id WHERE NOT walk.on_path
     )
     SELECT * FROM walk ORDER BY depth DESC
@@ -25,7 +25,7 @@ _UP_TO_THE_ACTIVE_PATH = f"""
 
 
 async def branch_at(executor: Executor, session: Session, tip_id: UUID | None) -> Branch:
-    """The branch that ends at a completed turn, hidden or not. `None` is the root."""
+    """The branch that ends at a completed turn, hidden or not, in any thread. `None` is the root."""
     active = session.branch
     if tip_id == active.tip_id:
         return active
@@ -36,6 +36,7 @@ async def branch_at(executor: Executor, session: Session, tip_id: UUID | None) -
         ignored = await executor.fetchval("SELECT turn_ids FROM ignore_sets WHERE id = $1", tip.ignore_set_id)
     return replace(
         active,
+        thread_id=rows[0]["thread_id"] if rows else active.thread_id,
         tip=tip,
         shared_depth=rows[-1]["depth"] if rows and rows[-1]["on_path"] else 0,
         side_ids=tuple(row["id"] for row in rows if not row["on_path"]),
@@ -56,17 +57,15 @@ async def named_branch(executor: Executor, session: Session, name: TurnOrRoot | 
 
 
 async def activate(connection: Connection, branch: Branch) -> None:
-    """Moves the head to the branch's tip, rewriting only the turns in which the two paths differ."""
+    """Moves its thread's head to the branch's tip, rewriting only the turns in which the two paths differ."""
     await connection.execute(
-        "UPDATE conversation_turns SET on_path = false WHERE conversation_id = $1 AND on_path AND depth > $2",
-        branch.conversation_id,
+        "UPDATE conversation_turns SET on_path = false WHERE thread_id = $1 AND on_path AND depth > $2",
+        branch.thread_id,
         branch.shared_depth,
     )
     await connection.execute(
         "UPDATE conversation_turns SET on_path = true WHERE id = ANY($1)", branch.side_ids
     )
     await connection.execute(
-        "UPDATE conversations SET head_id = $2 WHERE id = $1",
-        branch.conversation_id,
-        branch.tip_id,
+        "UPDATE threads SET head_id = $2 WHERE id = $1", branch.thread_id, branch.tip_id
     )

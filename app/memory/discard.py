@@ -11,10 +11,13 @@ EPOCH_SQL = "coalesce((SELECT epoch FROM memory_states WHERE conversation_id = $
 
 # A turn whose row is gone already has no depth to look up, so then every summary goes.
 _SUMMARIES_OVER = """
-    WITH gone AS (SELECT depth FROM conversation_turns WHERE id = ANY($2) AND conversation_id = $1)
-    DELETE FROM summaries WHERE conversation_id = $1 AND (
-        (SELECT count(*) FROM gone) < cardinality($2::uuid[])
-        OR end_depth >= (SELECT min(depth) FROM gone) AND after_depth < (SELECT max(depth) FROM gone)
+    WITH gone AS (
+        SELECT thread_id, count(*), min(depth), max(depth) FROM conversation_turns
+        WHERE id = ANY($2) AND conversation_id = $1 GROUP BY thread_id
+    )
+    DELETE FROM summaries s WHERE conversation_id = $1 AND (
+        (SELECT coalesce(sum(count), 0) FROM gone) < cardinality($2::uuid[])
+        OR EXISTS (SELECT FROM gone WHERE thread_id = s.thread_id AND end_depth >= min AND after_depth < max)
     )
 """
 

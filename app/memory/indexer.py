@@ -1,4 +1,4 @@
-"""The job that indexes a session's active branch for recall."""
+"""The job that indexes the active branch of each of a session's threads for recall."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -10,8 +10,8 @@ from app.embeddings.embedder import Vectors
 from app.embeddings.service import EmbeddingService
 from app.history.branch import Branch, Place, Turn, place_of
 from app.history.reader import History
-from app.history.sessions import find_ref
 from app.jobs.queue import Job, JobPostponed
+from app.memory.changes import changes_since, note_progress
 from app.memory.chunks import ROLES, Chunked, chunk, searchable_text, signs_of
 from app.memory.discard import EPOCH_SQL, unless_erased
 from app.memory.pages import page_sql, pages, turns_in_passing
@@ -25,16 +25,17 @@ _MOST_VECTORS = 1024
 _MOST_VECTORS_OF_A_RESULT = 64
 
 # Turns are indexed from the root down, so the deepest one tells how far that has come. After an erase, or
-# with another model, the whole branch is checked once.
-_PROGRESS = f"""
-    SELECT {EPOCH_SQL} AS epoch, (
-        SELECT coalesce((
-            SELECT depth FROM conversation_turns t WHERE conversation_id = $1 AND on_path AND (
-                SELECT $2::text IS NULL OR model = $2 FROM indexed_turns WHERE turn_id = t.id
-            ) ORDER BY depth DESC LIMIT 1
-        ), 0) FROM memory_states
+# with another model, every branch is checked once.
+_STATE = f"""
+    SELECT {EPOCH_SQL}, EXISTS (
+        SELECT FROM memory_states
         WHERE conversation_id = $1 AND checked_epoch = epoch AND checked_model IS NOT DISTINCT FROM $2
-    ) AS depth
+    )
+"""
+_DEEPEST_INDEXED = """
+    SELECT depth FROM conversation_turns t WHERE thread_id = $1 AND on_path AND (
+        SELECT $2::text IS NULL OR model = $2 FROM indexed_turns WHERE turn_id = t.id
+    ) ORDER BY depth DESC LIMIT 1
 """
 _CHECKED = """
     INSERT INTO memory_states (conversation_id, checked_epoch, checked_model) VALUES ($1, $2, $3)
@@ -62,19 +63,26 @@ class Indexer:
     async def run(self, job: Job) -> None:
         """Without the embedding model it indexes the words, and comes back for the vectors."""
         model = None if await self._embeddings.embed([]) is None else self._embeddings.model_name
-        branch = (await self._history.session(await find_ref(self._database, job.target))).branch
-        [(epoch, depth)] = await self._database.fetch(_PROGRESS, job.target, model)
-        async for rows in pages(self._database, branch, _PAGE, depth or 0, branch.depth, _PAGE_TURNS):
+        [(epoch, is_checked)] = await self._database.fetch(_STATE, job.target, model)
+        changes = await changes_since(self._database, job.target, "indexed_version", in_all=not is_checked)
+        for thread_id in changes.thread_ids:
+            branch = (await self._history.session(changes.ref, thread=thread_id)).branch
+            depth = await self._database.fetchval(_DEEPEST_INDEXED, thread_id, model) if is_checked else 0
+            await self._index_below(branch, depth or 0, model, epoch)
+        async with unless_erased(self._database, job.target, epoch) as connection:
+            if not is_checked:
+                await connection.execute(_CHECKED, job.target, epoch, model)
+            await note_progress(connection, job.target, "indexed_version", changes.version)
+        if model is None:
+            raise JobPostponed(_RETRY_MODEL_SECONDS)
+
+    async def _index_below(self, branch: Branch, depth: int, model: str | None, epoch: int) -> None:
+        async for rows in pages(self._database, branch, _PAGE, depth, branch.depth, _PAGE_TURNS):
             due = [
                 place_of(row) for row in rows if row["index_id"] is None or model not in (None, row["model"])
             ]
             for places in _batches(due):
                 await self._index(branch, await turns_in_passing(self._history, places), model, epoch)
-        if depth is None:
-            async with unless_erased(self._database, job.target, epoch) as connection:
-                await connection.execute(_CHECKED, job.target, epoch, model)
-        if model is None:
-            raise JobPostponed(_RETRY_MODEL_SECONDS)
 
     async def _index(self, branch: Branch, turns: Sequence[Turn], model: str | None, epoch: int) -> None:
         chunked, wanted = await asyncio.to_thread(_prepare, turns)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from app.history.branch import Branch
-from app.memory.discard import EPOCH_SQL
 from app.memory.errors import BranchMoved
 from app.memory.pages import STILL_THE_BRANCH, branch_arguments, on_branch_sql
 from app.storage.database import Executor
@@ -12,13 +11,13 @@ from app.storage.database import Executor
 _FIRST_REMEMBERED = """
     SELECT depth, tokens_through - tokens AS tokens_before FROM ((
         SELECT depth, tokens_through, tokens FROM conversation_turns
-        WHERE conversation_id = $1 AND on_path AND forget_id IS NULL AND depth <= $2 ORDER BY depth LIMIT 1
+        WHERE thread_id = $1 AND on_path AND forget_id IS NULL AND depth <= $2 ORDER BY depth LIMIT 1
     ) UNION ALL (
         SELECT depth, tokens_through, tokens FROM conversation_turns WHERE id = ANY($3) AND forget_id IS NULL
     )) remembered ORDER BY depth LIMIT 1
 """
 _VALID = f"""
-    s.conversation_id = $1 AND s.end_depth <= $6
+    s.conversation_id = $8 AND s.thread_id = $1 AND s.end_depth <= $6
     AND (SELECT {on_branch_sql("e")} FROM conversation_turns e WHERE e.id = s.end_turn_id)
     AND s.ignored_depths = ARRAY(
         SELECT depth FROM ignored WHERE depth > s.after_depth AND depth <= s.end_depth ORDER BY depth
@@ -44,7 +43,8 @@ _OUTLINE = f"""
             ORDER BY s.after_depth, s.end_depth DESC LIMIT 1
         ) next
     )
-    SELECT {EPOCH_SQL} AS epoch, floor.depth AS floor, {STILL_THE_BRANCH} AS stands,
+    SELECT coalesce((SELECT epoch FROM memory_states WHERE conversation_id = $8), 0) AS epoch,
+        floor.depth AS floor, {STILL_THE_BRANCH} AS stands,
         ARRAY(SELECT depth FROM ignored ORDER BY depth) AS ignored,
         floor.tokens + (SELECT coalesce(sum(tokens), 0) FROM ignored WHERE depth > floor.depth) AS hidden,
         ARRAY(
@@ -86,7 +86,7 @@ class Outline:
 async def read_outline(executor: Executor, branch: Branch, through_depth: int, *, rolling: bool) -> Outline:
     """`cover` holds the fewest tree nodes that lead to `through_depth`. It has gaps while the workers lag."""
     [row] = await executor.fetch(
-        _OUTLINE, *branch_arguments(branch), tuple(branch.ignored), through_depth, rolling
+        _OUTLINE, *branch_arguments(branch), tuple(branch.ignored), through_depth, rolling, branch.conversation_id
     )
     if not row["stands"]:
         raise BranchMoved

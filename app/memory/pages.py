@@ -20,12 +20,12 @@ STILL_THE_BRANCH = """($2 = 0 OR EXISTS (
 
 def on_branch_sql(table: str) -> str:
     return (
-        f"({table}.conversation_id = $1 AND {table}.on_path AND {table}.depth <= $2 OR {table}.id = ANY($3))"
+        f"({table}.thread_id = $1 AND {table}.on_path AND {table}.depth <= $2 OR {table}.id = ANY($3))"
     )
 
 
 def branch_arguments(branch: Branch) -> tuple[Any, ...]:
-    return branch.conversation_id, branch.shared_depth, branch.side_ids, branch.tip_id
+    return branch.thread_id, branch.shared_depth, branch.side_ids, branch.tip_id
 
 
 def page_sql(index_columns: str = "") -> str:
@@ -36,7 +36,7 @@ def page_sql(index_columns: str = "") -> str:
     return f"""
         SELECT page.*, indexed.*, stands FROM (SELECT {STILL_THE_BRANCH}) AS branch (stands)
         LEFT JOIN (
-            ({select} AND t.conversation_id = $1 AND t.on_path AND t.depth <= $2 {first}) UNION ALL
+            ({select} AND t.thread_id = $1 AND t.on_path AND t.depth <= $2 {first}) UNION ALL
             ({select} AND t.id = ANY($3) AND cardinality($3) > 0 {first}) {first}
         ) page ON true
         LEFT JOIN LATERAL (SELECT {index}) indexed ON true

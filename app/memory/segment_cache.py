@@ -1,8 +1,9 @@
-"""Keeps the recall index of recent sessions in memory, and extends it as they grow."""
+"""Keeps the recall index of recent threads in memory, and extends it as they grow."""
 
 import asyncio
 from collections.abc import Sequence
 from functools import partial
+from uuid import UUID
 from weakref import WeakValueDictionary
 
 import asyncpg
@@ -37,7 +38,7 @@ _STANDING = f"""
         EXISTS (SELECT FROM indexed_turns WHERE turn_id = $6 AND model = $7)
 """
 
-_Key = tuple[int, int, int]
+_Key = tuple[UUID, int, int]
 
 
 class SegmentCache:
@@ -51,7 +52,7 @@ class SegmentCache:
 
     async def through(self, branch: Branch, outline: Outline, depth: int) -> list[Segment]:
         """They start at the outline's floor, and may go past `depth`."""
-        key = branch.conversation_id, outline.epoch, outline.floor
+        key = branch.thread_id, outline.epoch, outline.floor
         async with self._loading.setdefault(key, asyncio.Lock()):
             segments = await self._standing(branch, self._segments.get(key) or [])
             await self._extend(

@@ -54,9 +54,11 @@ async def load_nodes(executor: Executor, wanted: Sequence[Stored]) -> list[Node]
 
 async def save_node(connection: Connection, branch: Branch, outline: Outline, node: Node) -> None:
     await connection.execute(
-        "INSERT INTO summaries (conversation_id, after_depth, end_depth, end_turn_id, ignored_depths,"
-        " messages_through, rank, model, data) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        "INSERT INTO summaries (conversation_id, thread_id, after_depth, end_depth, end_turn_id,"
+        " ignored_depths, messages_through, rank, model, data)"
+        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
         branch.conversation_id,
+        branch.thread_id,
         node.after_depth,
         node.end_depth,
         node.end_turn_id,

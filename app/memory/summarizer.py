@@ -1,4 +1,4 @@
-"""The job that keeps a session's summary tree and its rolling summary up to date."""
+"""The job that keeps each thread's summary tree and its rolling summary up to date."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,8 +7,8 @@ import structlog
 
 from app.history.branch import Branch, Place, Turn
 from app.history.reader import History
-from app.history.sessions import find_ref
 from app.jobs.queue import Job, JobKind
+from app.memory.changes import changes_since, note_progress
 from app.memory.discard import unless_erased
 from app.memory.growth import Feed, extract
 from app.memory.model_summaries import ask_model
@@ -31,10 +31,16 @@ class Summarizer:
         self._upstream = upstream
 
     async def run(self, job: Job) -> None:
-        branch = (await self._history.session(await find_ref(self._database, job.target))).branch
-        outline = await read_outline(self._database, branch, branch.depth, rolling=True)
-        for end in await self._ends_due(branch, outline, forced=job.kind == JobKind.SUMMARIZE_NOW):
-            await self._summarize_through(branch, end, outline.epoch)
+        forced = job.kind == JobKind.SUMMARIZE_NOW
+        changes = await changes_since(self._database, job.target, "summarized_version", in_all=forced)
+        for thread_id in changes.thread_ids:
+            branch = (await self._history.session(changes.ref, thread=thread_id)).branch
+            outline = await read_outline(self._database, branch, branch.depth, rolling=True)
+            # A call for a title, say, is not worth a summary of its own.
+            is_forced = forced and (branch.depth > 1 or len(changes.thread_ids) == 1)
+            for end in await self._ends_due(branch, outline, is_forced):
+                await self._summarize_through(branch, end, outline.epoch)
+        await note_progress(self._database, job.target, "summarized_version", changes.version)
 
     async def _ends_due(self, branch: Branch, outline: Outline, forced: bool) -> list[Place]:
         policy, tip = branch.policy, branch.tip

@@ -1,14 +1,17 @@
-"""Stores a planned change to a session, unless the session has moved since it was read."""
+"""Stores a planned change to a session, unless its thread has moved since it was read."""
 
 from dataclasses import dataclass, field
 from operator import attrgetter
 from uuid import UUID
+
+import asyncpg
 
 from app.history.bodies import Body
 from app.history.branch import Branch
 from app.history.images import save_images
 from app.history.rows import ROW_COLUMNS, ROW_FIELDS, TurnRow
 from app.history.sessions import UNSAVED, Session, SessionRef
+from app.history.threads import create_thread
 from app.history.tree import activate
 from app.jobs.queue import AFTER_A_CHANGE, enqueue_sql
 from app.storage.database import Connection, Database, Executor
@@ -30,11 +33,13 @@ class TurnWrite:
 
 @dataclass(slots=True)
 class Change:
+    session: Session  # as the plan saw it, from the thread that it writes to
     turns: list[TurnWrite]
     images: dict[bytes, bytes] = field(default_factory=dict)
     lapsed_turn_id: UUID | None = None
     branch: Branch | None = None  # must be the active one before the turns are stored
     spent_key: bytes | None = None  # the digest of a key that names no turn, and is only to be recognised
+    spans_threads: bool = False  # a write to any thread voids it
 
     @property
     def switch(self) -> Branch | None:
@@ -43,76 +48,114 @@ class Change:
     @property
     def is_plain(self) -> bool:
         """One statement stores it."""
-        return len(self.turns) == 1 and not (
-            self.images or self.lapsed_turn_id or self.switch or self.spent_key
+        return len(self.turns) == 1 and self.session.is_thread_saved and not (
+            self.images or self.lapsed_turn_id or self.switch or self.spent_key or self.spans_threads
         )
 
 
 _row_values = attrgetter(*ROW_FIELDS)
-_FIRST_ROW_PARAMETER = 10
+_FIRST_ROW_PARAMETER = 11
 _P = {name: f"${number}" for number, name in enumerate(ROW_FIELDS, _FIRST_ROW_PARAMETER)}
 _QUEUE_WORK = enqueue_sql(
     "SELECT kind, conversation.id FROM conversation,"
     f" unnest(ARRAY{[str(kind) for kind in AFTER_A_CHANGE]}) kind WHERE {_P['on_path']}"
 )
-# One statement, so that the usual write is one round trip and holds the row lock for no longer.
-_SAVE_TURN_IF = f"""
-    WITH conversation AS (
-        UPDATE conversations SET
-            version = version + 1,
-            turn_count = turn_count + ({_P["turn_number"]}::int >= next_number)::int,
-            next_number = greatest(next_number, {_P["turn_number"]} + 1),
-            head_id = CASE WHEN {_P["on_path"]} THEN {_P["id"]} ELSE head_id END,
+# A thread is longer than one turn if its head has a parent that is not forgotten.
+_TAKES_THE_HEAD = f"""
+    {_P["on_path"]} AND thread.name IS NULL AND c.head_thread_id <> thread.id AND (
+        EXISTS (SELECT FROM conversation_turns WHERE id = {_P["parent_id"]} AND forget_id IS NULL)
+        OR NOT EXISTS (
+            SELECT FROM threads holder
+            JOIN conversation_turns head ON head.id = holder.head_id
+            JOIN conversation_turns parent ON parent.id = head.parent_id
+            WHERE holder.id = c.head_thread_id AND parent.forget_id IS NULL
+        )
+    )
+"""
+_STORED = _P | {"turn_number": "turn_number"}
+# One statement, so that the usual write is one round trip and holds the row lock for no longer. A new turn
+# ($10) gets its number here, since other threads take numbers while it is planned.
+_SAVE_TURN = f"""
+    WITH locked AS (
+        SELECT version + 1 AS version FROM conversations WHERE id = $1 AND shared_version <= $2
+        FOR NO KEY UPDATE
+    ), thread AS (
+        UPDATE threads SET version = locked.version,
+            head_id = CASE WHEN {_P["on_path"]} THEN {_P["id"]} ELSE head_id END
+        FROM locked WHERE id = {_P["thread_id"]} AND threads.version <= $2 RETURNING id, name, threads.version
+    ), conversation AS (
+        UPDATE conversations c SET
+            version = thread.version,
+            turn_count = turn_count + $10::bool::int, next_number = next_number + $10::bool::int,
+            head_thread_id = CASE WHEN {_TAKES_THE_HEAD} THEN thread.id ELSE head_thread_id END,
             tokens = tokens + $5, cost_cents = cost_cents + $6, echoes = echoes + $7,
             tokens_saved = tokens_saved + $8,
             last_turn_at = greatest(last_turn_at, {_P["created_at"]}), archived_at = NULL
-        WHERE id = $1 AND version = $2 AND {{}} RETURNING id
+        FROM thread WHERE c.id = $1
+        RETURNING c.id, c.version,
+            CASE WHEN $10 THEN next_number - 1 ELSE {_P["turn_number"]} END AS turn_number
     ), turn AS (
         INSERT INTO conversation_turns (conversation_id, body, {ROW_COLUMNS})
-        SELECT id, $3, {", ".join(_P.values())} FROM conversation
+        SELECT id, $3, {", ".join(_STORED.values())} FROM conversation
         ON CONFLICT (id) DO UPDATE SET body = excluded.body, archive_id = NULL,
             {", ".join(f"{name} = excluded.{name}" for name in ROW_FIELDS if name != "id")}
     ), key AS (
         INSERT INTO idempotency_keys (conversation_id, digest, fingerprint, turn_id)
         SELECT id, $9, $4, {_P["id"]} FROM conversation WHERE $4::bytea IS NOT NULL
     ), work AS ({_QUEUE_WORK})
-    SELECT id FROM conversation
+    SELECT version, turn_number FROM conversation
 """
-_SAVE_TURN = _SAVE_TURN_IF.format("true")
-# What the version does not vouch for. The head is compared too, as a restored backup counts versions anew.
-_SAVE_FORECAST_TURN = _SAVE_TURN_IF.format(
-    f"""head_id = {_P["parent_id"]}
-    AND {_P["completed_at"]}::timestamptz BETWEEN now() - interval '2 s' AND now() + interval '0.1 s'
-    AND NOT EXISTS (SELECT FROM idempotency_keys WHERE conversation_id = $1 AND digest = $9)
-    AND NOT EXISTS (SELECT FROM waiters WHERE conversation_id = $1 AND expires_at > now())"""
-)
+_IS_UNCHANGED = """
+    SELECT CASE
+        WHEN $5 THEN version = $2
+        WHEN shared_version > $2 THEN false
+        WHEN $6 THEN EXISTS (SELECT FROM threads WHERE id = $3 AND version <= $2)
+        WHEN $4::text IS NOT NULL THEN NOT EXISTS (SELECT FROM threads WHERE conversation_id = $1 AND name = $4)
+        ELSE $7 OR head_thread_id IS NULL
+    END FROM conversations WHERE id = $1
+"""
+_ANY_VERSION = 2**63 - 1
 
 
-async def store(database: Database, session: Session, change: Change) -> int | None:
-    """The conversation's id, or None if another write got there first and nothing was stored."""
-    if change.is_plain and session.id != UNSAVED:
-        statement = _SAVE_FORECAST_TURN if session.is_forecast else _SAVE_TURN
-        return await _save_turn(database, statement, session.id, session.version, change.turns[0])
-    if session.is_forecast:  # only that statement checks one
+async def store(database: Database, change: Change) -> int | None:
+    """The session's new version, or None if another write got there first and nothing was stored.
+
+    Each new row gets the number under which it was stored.
+    """
+    session = change.session
+    try:
+        if change.is_plain:
+            return await _save_turn(database, session, session.id, session.version, change.turns[0])
+        async with database.transaction() as connection:
+            return await _store_in_steps(connection, change)
+    except asyncpg.UniqueViolationError as error:
+        if error.constraint_name != "one_write_per_key":  # its twin went to another thread
+            raise
         return None
-    async with database.transaction() as connection:
-        conversation_id = await _lock_unchanged(connection, session)
-        if conversation_id is None:
-            return None
-        if change.lapsed_turn_id:
-            await fail_lapsed_turn(connection, change.lapsed_turn_id)
-        if change.spent_key:
-            await connection.execute(
-                "INSERT INTO idempotency_keys (conversation_id, digest, fingerprint) VALUES ($1, $2, $2)",
-                conversation_id,
-                change.spent_key,
-            )
-        await save_images(connection, conversation_id, change.images)
-        if change.switch:
-            await activate(connection, change.switch)
-        for version, turn in enumerate(change.turns, session.version):
-            await _save_turn(connection, _SAVE_TURN, conversation_id, version, turn)
-        return conversation_id
+
+
+async def _store_in_steps(connection: Connection, change: Change) -> int | None:
+    session = change.session
+    conversation_id = await _lock_unchanged(connection, change)
+    if conversation_id is None:
+        return None
+    if not session.is_thread_saved:
+        await create_thread(connection, conversation_id, session.thread_id, session.thread_name)
+    if change.lapsed_turn_id:
+        await fail_lapsed_turn(connection, change.lapsed_turn_id)
+    if change.spent_key:
+        await connection.execute(
+            "INSERT INTO idempotency_keys (conversation_id, digest, fingerprint) VALUES ($1, $2, $2)",
+            conversation_id,
+            change.spent_key,
+        )
+    await save_images(connection, conversation_id, change.images)
+    if change.switch:
+        await activate(connection, change.switch)
+    version = None
+    for turn in change.turns:
+        version = await _save_turn(connection, session, conversation_id, _ANY_VERSION, turn)
+    return version
 
 
 async def fail_lapsed_turn(connection: Connection, turn_id: UUID) -> None:
@@ -131,22 +174,31 @@ async def create_conversation(connection: Connection, ref: SessionRef) -> int | 
     return created
 
 
-async def _lock_unchanged(connection: Connection, session: Session) -> int | None:
+async def _lock_unchanged(connection: Connection, change: Change) -> int | None:
+    """A new thread is refused if another has taken its name, or has become the session's first."""
+    session = change.session
     if session.id == UNSAVED:
         return await create_conversation(connection, session.ref)
-    locked: int | None = await connection.fetchval(
-        "SELECT id FROM conversations WHERE id = $1 AND version = $2 FOR NO KEY UPDATE",
+    # In a statement of its own, so that the check sees all that was committed while it waited.
+    await connection.execute("SELECT FROM conversations WHERE id = $1 FOR NO KEY UPDATE", session.id)
+    is_unchanged = await connection.fetchval(
+        _IS_UNCHANGED,
         session.id,
         session.version,
+        session.thread_id,
+        session.thread_name,
+        change.spans_threads,
+        session.is_thread_saved,
+        session.head_thread_id is not None,
     )
-    return locked
+    return session.id if is_unchanged else None
 
 
 async def _save_turn(
-    executor: Executor, statement: str, conversation_id: int, version: int, turn: TurnWrite
+    executor: Executor, session: Session, conversation_id: int, version: int, turn: TurnWrite
 ) -> int | None:
-    saved: int | None = await executor.fetchval(
-        statement,
+    saved = await executor.fetchrow(
+        _SAVE_TURN,
         conversation_id,
         version,
         turn.data,
@@ -156,6 +208,10 @@ async def _save_turn(
         int(turn.is_echo),
         turn.tokens_saved,
         turn.key_digest,
+        turn.row.turn_number >= session.next_number,
         *_row_values(turn.row),
     )
-    return saved
+    if saved is None:
+        return None
+    turn.row.turn_number = saved["turn_number"]
+    return int(saved["version"])

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from app.history.branch import Place
 from app.history.reader import History
-from app.history.rows import require_row
+from app.history.rows import TurnRow, require_row
 from app.history.sessions import Session
 from app.messages.identity import identity_of
 from app.messages.shapes import Message
@@ -32,20 +32,42 @@ async def interrupt(
     successor_id: UUID,
     digests: Digests,
 ) -> Interruption:
-    assert session.open_turn is not None
-    row = await require_row(history.database, session.id, session.open_turn.id)
-    body = await history.body(row)
-    own = await placement_of(history, session, row)
-    complete_row(row, Side.of([], digests), own.branch.tip, session.now)
-    row.superseded_by = successor_id
-    row.lease_digest = None
-    write = TurnWrite(row, body, body.encode())
-
+    write, own = await _cut_short(history, session, successor_id, digests)
+    row = write.row
     new_input = _input_after(own, placement, request)
     if new_input is None:
         row.on_path = False
         return Interruption(write, placement.branch.tip, placement.input, placement)
     return Interruption(write, row.place, new_input, Placement(own.branch, own.input + new_input))
+
+
+async def interrupt_beside(history: History, session: Session, successor_id: UUID, digests: Digests) -> TurnWrite:
+    """Cuts short the open turn of a thread that the new turn does not go to."""
+    write, _ = await _cut_short(history, session, successor_id, digests)
+    write.row.on_path = False
+    return write
+
+
+async def resends_open_turn(history: History, session: Session, request: TurnRequest, placement: Placement) -> bool:
+    _, own = await _open_turn(history, session)
+    return request.history == "full" and _input_after(own, placement, request) is not None
+
+
+async def _open_turn(history: History, session: Session) -> tuple[TurnRow, Placement]:
+    assert session.open_turn is not None
+    row = await require_row(history.database, session.id, session.open_turn.id)
+    return row, await placement_of(history, session, row)
+
+
+async def _cut_short(
+    history: History, session: Session, successor_id: UUID, digests: Digests
+) -> tuple[TurnWrite, Placement]:
+    row, own = await _open_turn(history, session)
+    body = await history.body(row)
+    complete_row(row, Side.of([], digests), own.branch.tip, session.now)
+    row.superseded_by = successor_id
+    row.lease_digest = None
+    return TurnWrite(row, body, body.encode()), own
 
 
 def _input_after(interrupted: Placement, successor: Placement, request: TurnRequest) -> list[Message] | None:

@@ -11,7 +11,7 @@ from app.errors import InvalidRequest
 from app.history.bodies import Body
 from app.history.reader import History
 from app.history.rows import TurnRow, require_row
-from app.history.sessions import Session, SessionRef
+from app.history.sessions import Session, SessionRef, ThreadOf
 from app.history.tree import branch_at
 from app.messages import codec
 from app.offload import run_sized
@@ -87,9 +87,9 @@ class Leases:
             write = await judged_write(self._echoes, branch, row, body, request.on_echo)
             write.is_echo |= caught_echo
             charge(write, request)
-            return Plan(TurnResult(session, row, body), Change([write], output.images, branch=branch))
+            return Plan(TurnResult(session, row, body), Change(session, [write], output.images, branch=branch))
 
-        result = await self._writer.write_planned(ref, plan)
+        result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id))
         if result.replayed:
             await self._writer.count_replay(result.session)
         else:
@@ -126,9 +126,9 @@ class Leases:
             body = Body(opened.input, [], details)
             write = TurnWrite(row, body, body.encode(), is_echo=caught_echo)
             charge(write, request)
-            return Plan(TurnResult(session, row, body), Change([write], spent_key=key_digest))
+            return Plan(TurnResult(session, row, body), Change(session, [write], spent_key=key_digest))
 
-        return await self._writer.write_planned(ref, plan, key_digest)
+        return await self._writer.write_planned(ref, plan, key_digest, thread=ThreadOf(turn_id))
 
     async def add_cost(self, ref: SessionRef, turn_id: UUID, cents: float) -> None:
         """What a holder spent on a turn that it has lost. An erased turn has no account left."""
@@ -136,7 +136,7 @@ class Leases:
         async def add(connection: Connection, session: Session) -> None:
             await connection.execute(_ADD_COST, session.id, turn_id, cents)
 
-        await self._writer.write(ref, add)
+        await self._writer.write_to_turn(ref, turn_id, add)
 
     async def heartbeat(self, ref: SessionRef, turn_id: UUID, lease_id: str) -> TurnResult:
         lease_digest = (await self._database.digests()).of(lease_id)
@@ -153,12 +153,11 @@ class Leases:
             )
             return TurnResult(session, row, await self._history.body(row, via=connection), lease_id=lease_id)
 
-        result: TurnResult = (await self._writer.write(ref, renew)).response
-        return result
+        return await self._writer.write_to_turn(ref, turn_id, renew)
 
 
 async def _held_row(executor: Executor, session: Session, turn_id: UUID, lease_digest: bytes) -> TurnRow:
-    """A lease that ran out still holds its turn, until another write takes the session."""
+    """A lease that ran out still holds its turn, until another write takes its thread."""
     session.require_saved()
     row = await require_row(executor, session.id, turn_id)
     if row.opened_at is None and row.status == "COMPLETED":

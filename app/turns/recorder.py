@@ -73,28 +73,20 @@ class TurnRecorder:
         return result
 
     async def _write_when_free(self, ref: SessionRef, submission: Submission) -> TurnResult:
-        only_appends = self._only_appends(submission.request)
         while True:
             try:
                 return await self._writer.write_planned(
-                    ref, submission.plan, submission.key_digest, only_appends=only_appends
+                    ref, submission.plan, submission.key_digest, thread=submission.request.thread
                 )
             except MustWait as busy:
                 await submission.waiter.wait(busy.session)
-
-    def _only_appends(self, request: TurnRequest) -> bool:
-        return (
-            request.output is not None
-            and request.parent_id is None
-            and (request.history, request.on_echo) == ("new", "flag")
-            and len(request.input) + len(request.output) <= self._settings.max_messages_per_turn
-        )
 
 
 def request_content(request: TurnRequest) -> bytes:
     """What a key stands for. Its digest is stored as the fingerprint, so it must never change."""
     parent = None if request.parent_id is None else str(request.parent_id)
-    return codec.canonical([request.input, request.output, parent])
+    thread = [] if request.thread is None else [request.thread]
+    return codec.canonical([request.input, request.output, parent, *thread])
 
 
 def check_message_count(settings: Settings, count: int) -> None:

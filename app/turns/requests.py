@@ -102,4 +102,5 @@ class HeartbeatRequest(RequestModel):
 
 class EchoCheckRequest(RequestModel):
     input: InputMessages | None = Field(None, description="Default: the open turn's input.")
+    thread: Name | None = Field(None, description="The name of a thread. Default: the head's thread.")
     output: OutputMessages

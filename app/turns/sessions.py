@@ -58,9 +58,17 @@ class SessionJson(SessionItem):
 
 # A forgotten head is no turn that a caller could name.
 _ITEM_COLUMNS = """c.*,
-    (SELECT id FROM conversation_turns WHERE id = c.head_id AND forget_id IS NULL) AS visible_head_id"""
+    (
+        SELECT head.id FROM threads JOIN conversation_turns head ON head.id = threads.head_id
+        WHERE threads.id = c.head_thread_id AND head.forget_id IS NULL
+    ) AS visible_head_id"""
 _SESSION = f"""
     SELECT {_ITEM_COLUMNS}, jobs.*,
+        (
+            SELECT id FROM conversation_turns
+            WHERE conversation_id = c.id AND status = 'PROCESSING' AND lease_expires_at > now()
+            ORDER BY thread_id = c.head_thread_id DESC, turn_number LIMIT 1
+        ) AS open_turn_id,
         ARRAY(SELECT created_at FROM waiters WHERE conversation_id = c.id AND expires_at > now() ORDER BY id)
             AS waiting,
         (SELECT erase_at FROM forgets WHERE conversation_id = c.id AND NOT erased AND erase_at > now()
@@ -80,9 +88,7 @@ async def get_session(history: History, ref: SessionRef) -> SessionJson:
     return {
         **_item(row),
         "version": session.version,
-        "open_turn_id": str(session.open_turn.id)
-        if session.open_turn and session.open_turn.is_live
-        else None,
+        "open_turn_id": str(row["open_turn_id"]) if row["open_turn_id"] else None,
         "waiting": [{"status": "PENDING", "since": timestamp(since)} for since in row["waiting"]],
         "pending_jobs": row["pending_jobs"],
         "parked_jobs": row["parked_jobs"],
@@ -135,7 +141,7 @@ async def set_policy(connection: Connection, session: Session, overrides: dict[s
         session.id,
         overrides,
     )
-    if session.branch.tip:
+    if session.next_number > 1:
         await enqueue(connection, session.id, *AFTER_A_CHANGE)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Literal
+from uuid import UUID
 
 from app.context.request import Context
 from app.echo.middleware import ResponseDeduplicationMiddleware
@@ -14,8 +15,9 @@ from app.history.bodies import Body
 from app.history.errors import TurnErased
 from app.history.reader import History
 from app.history.rows import TurnRow, new_turn_id, require_row
-from app.history.sessions import Session
-from app.history.tree import named_branch
+from app.history.sessions import Session, ThreadOf, in_thread
+from app.history.threads import busy_thread_ids
+from app.history.tree import branch_at, named_branch
 from app.messages.shapes import Message
 from app.offload import run_sized
 from app.storage.digests import Digests
@@ -23,12 +25,12 @@ from app.turns.change import Change, TurnWrite
 from app.turns.completion import charge, complete_row, judged_write, spend_details
 from app.turns.content import Side
 from app.turns.errors import IdempotencyKeyReused, TurnInProgress
-from app.turns.interruption import interrupt
+from app.turns.interruption import interrupt, interrupt_beside, resends_open_turn
 from app.turns.placement import Placement, place_input, placement_of, with_system_of
 from app.turns.previews import Previews
 from app.turns.requests import Routing, TurnRequest
 from app.turns.view import TurnResult
-from app.turns.waiting import MustWait, Waiter
+from app.turns.waiting import MustWait, Waiter, with_all_waiters
 from app.turns.writer import Plan
 
 
@@ -53,40 +55,57 @@ class Submission:
             return await self._plan(session)
         except TurnErased:
             # It may be another request's open turn that was forgotten since the session was read.
-            latest = await self.history.session(session.ref, self.key_digest)
+            latest = await self.history.session(session.ref, self.key_digest, thread=self.request.thread)
             if latest.version == session.version:
                 raise
             return await self._plan(latest)
 
     async def _plan(self, session: Session) -> Plan[TurnResult]:
+        request, database = self.request, self.history.database
         earlier = await self._earlier_attempt(session)
-        if earlier and not _may_reopen(earlier, session):
-            return Plan(await self._replay(session, earlier))
-        request, open_turn = self.request, session.open_turn
-        is_busy = open_turn is not None and open_turn.is_live
-        if request.on_busy != "interrupt" and (is_busy or self.waiter.ahead_in(session)):
-            raise MustWait(session)
+        if earlier:
+            session = await in_thread(database, session, earlier.thread_id)
+            if not _may_reopen(earlier, session):
+                return Plan(await self._replay(session, earlier))
+        elif isinstance(request.parent_id, UUID):
+            session = await self._in_thread_of_parent(session, request.parent_id)
+        may_choose = earlier is None and request.thread is None and request.parent_id is None
+        if self.routing is None or not may_choose:  # its thread is known, so waiting needs no placement
+            await self._require_free(session)
 
-        branch = await named_branch(self.history.database, session, request.parent_id)
-        placement = await place_input(self.history, branch, session, request.input, request.history)
+        session, placement = await self._place(session, may_choose)
+        others = await self._interrupted_threads(session)
+        if may_choose and not session.is_thread_saved:
+            for other in others:
+                if await resends_open_turn(self.history, other, request, placement):
+                    session, placement = other, placement._replace(branch=await branch_at(database, other, None))
+                    break
+        if self.routing is not None and may_choose:
+            await self._require_free(session)
+
         self.check_count(len(placement.input) + len(request.output or ()))
         if not placement.input and request.output == []:
             raise InvalidRequest(
                 "All of `input` is stored already and `output` is empty, so there is no turn."
             )
-        change = Change([])
+        change = Change(session, [], spans_threads=self._waits_for == "session")
         turn_id = earlier.id if earlier else new_turn_id()
         parent, new_input = placement.branch.tip, placement.input
-        if is_busy:
+        for other in others:
+            if other.thread_id != session.thread_id:
+                change.turns.append(await interrupt_beside(self.history, other, turn_id, self.digests))
+        open_turn = session.open_turn
+        if open_turn and not open_turn.is_live:
+            change.lapsed_turn_id = open_turn.id
+        elif open_turn and self._waits_for != "nothing":
             cut = await interrupt(self.history, session, request, placement, turn_id, self.digests)
             change.turns.append(cut.write)
             parent, new_input, placement = cut.parent, cut.new_input, cut.placement
-        elif open_turn:
-            change.lapsed_turn_id = open_turn.id
 
         given = await self._side(new_input)
         row = TurnRow(
             id=turn_id,
+            thread_id=session.thread_id,
             turn_number=earlier.turn_number if earlier else session.next_number,
             revision=earlier.revision + 1 if earlier else 1,
             cost_cents=earlier.cost_cents if earlier else None,
@@ -113,6 +132,45 @@ class Submission:
         if any(turn.row.on_path for turn in change.turns):
             change.branch = placement.branch
         return Plan(result, change)
+
+    async def _place(self, session: Session, may_choose: bool) -> tuple[Session, Placement]:
+        """The thread that the turn goes to, and its place there. It stays in `session`'s unless it may choose."""
+        request = self.request
+        branch = await named_branch(self.history.database, session, request.parent_id)
+        return session, await place_input(self.history, branch, session, request.input, request.history)
+
+    @property
+    def _waits_for(self) -> Literal["thread", "session", "nothing"]:
+        wanted = self.routing.waits_for if self.routing else "thread"
+        # A thread has room for one open turn.
+        return "thread" if wanted == "nothing" and self.request.output is None else wanted
+
+    async def _require_free(self, session: Session) -> None:
+        if self.request.on_busy == "interrupt" or self._waits_for == "nothing":
+            return
+        is_busy = session.open_turn is not None and session.open_turn.is_live
+        if self._waits_for == "session":
+            session = await with_all_waiters(self.history.database, session)
+            is_busy = is_busy or bool(await busy_thread_ids(self.history.database, session))
+        if is_busy or self.waiter.ahead_in(session):
+            raise MustWait(session)
+
+    async def _interrupted_threads(self, session: Session) -> list[Session]:
+        """The busy threads, if this request interrupts the whole session."""
+        if self.request.on_busy != "interrupt" or self._waits_for != "session":
+            return []
+        database = self.history.database
+        busy = [await in_thread(database, session, each) for each in await busy_thread_ids(database, session)]
+        return [thread for thread in busy if thread.open_turn]
+
+    async def _in_thread_of_parent(self, session: Session, parent_id: UUID) -> Session:
+        if parent_id == session.branch.tip_id:
+            return session
+        await require_row(self.history.database, session.id, parent_id)
+        found = await in_thread(self.history.database, session, ThreadOf(parent_id))
+        if self.request.thread not in (None, found.thread_name):
+            raise InvalidRequest("`parent_id` is a turn of another thread than `thread`. Leave one of them out.")
+        return found
 
     async def _earlier_attempt(self, session: Session) -> TurnRow | None:
         seen = session.seen_key

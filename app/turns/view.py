@@ -19,6 +19,14 @@ from app.messages.shapes import Message
 from app.storage.database import Executor
 
 _NO_ECHO = Verdict().model_dump()
+_IGNORED_IN_THREADS = """
+    SELECT ARRAY(
+        SELECT unnest(turn_ids) FROM threads
+        JOIN conversation_turns head ON head.id = threads.head_id
+        JOIN ignore_sets ON ignore_sets.id = head.ignore_set_id
+        WHERE threads.id = ANY($1)
+    )
+"""
 
 
 class Sides(TypedDict):
@@ -29,6 +37,7 @@ class Sides(TypedDict):
 class TurnJson(Sides):
     id: str
     session_id: str
+    thread_id: str
     turn_number: int
     parent_id: str | None
     status: Status
@@ -65,7 +74,7 @@ class TurnResult:
         is_first_with_images = bool(self.row.image_hashes) and not self.session.id
         session = await history.session(self.session.ref) if is_first_with_images else self.session
         parent_ids = await _visible_parent_ids(history, session, [self.row])
-        turn = await _turn_json(history, session, self.row, self.body, parent_ids)
+        turn = await _turn_json(history, session, self.row, self.body, parent_ids, await _ignored_ids(history, session, [self.row]))
         if self.lease_id is not None:
             turn["lease_id"] = self.lease_id
         if self.context is not None:
@@ -76,8 +85,9 @@ class TurnResult:
 async def turns_json(history: History, session: Session, rows: Sequence[TurnRow]) -> list[TurnJson]:
     bodies = await history.bodies(rows)
     parent_ids = await _visible_parent_ids(history, session, rows)
+    ignored = await _ignored_ids(history, session, rows)
     return [
-        await _turn_json(history, session, row, bodies[row.id], parent_ids)
+        await _turn_json(history, session, row, bodies[row.id], parent_ids, ignored)
         for row in rows
         if row.id in bodies
     ]
@@ -108,14 +118,22 @@ async def _visible_parent_ids(
     return visible - {None}
 
 
+async def _ignored_ids(history: History, session: Session, rows: Sequence[TurnRow]) -> frozenset[UUID]:
+    """What the active branch of each row's thread ignores."""
+    if others := {row.thread_id for row in rows} - {session.thread_id}:
+        return session.branch.ignored.union(await history.database.fetchval(_IGNORED_IN_THREADS, others))
+    return session.branch.ignored
+
+
 async def _turn_json(
-    history: History, session: Session, row: TurnRow, body: Body, visible_parent_ids: set[UUID | None]
+    history: History, session: Session, row: TurnRow, body: Body, visible_parent_ids: set[UUID | None], ignored: frozenset[UUID]
 ) -> TurnJson:
     sides = await sides_as_sent(history.database, session.id, row, body)
     is_open = row.status == "PROCESSING"
     return {
         "id": str(row.id),
         "session_id": session.ref.session_id,
+        "thread_id": str(row.thread_id),
         "turn_number": row.turn_number,
         "parent_id": str(row.parent_id) if row.parent_id in visible_parent_ids else None,
         "status": row.status,
@@ -124,7 +142,7 @@ async def _turn_json(
         "user_input_hash": row.user_input_hash.hex(),
         "agent_response_hash": row.agent_response_hash.hex() if row.agent_response_hash else None,
         "echo": _NO_ECHO | body.details.get("echo", {}) if row.status == "COMPLETED" else None,
-        "ignored": row.id in session.branch.ignored,
+        "ignored": row.id in ignored,
         "superseded_by": str(row.superseded_by) if row.superseded_by else None,
         "tokens": row.tokens,
         "usage": body.details.get("usage"),

@@ -1,25 +1,27 @@
-"""The two ways to write to a session. Both take its lock, and both raise its version."""
+"""The ways to write to a session. All take its lock, and all raise its version."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
+from uuid import UUID
 
 from prometheus_client import Counter
 
 from app.history.errors import SessionNotFound, TurnErased
 from app.history.reader import History
-from app.history.sessions import UNSAVED, Session, SessionRef
+from app.history.sessions import Session, SessionRef, ThreadOf, WhichThread
 from app.jobs.broker import Nudger
 from app.messages import codec
 from app.storage.database import Connection
 from app.turns.change import Change, create_conversation, store
 from app.turns.errors import IdempotencyKeyReused, SessionBusy
-from app.turns.forecasts import Forecasts
 from app.turns.lock import MemoryLockService
 
 T = TypeVar("T")
 
 _MOST_REPLANS = 200
+_RAISE_VERSION = "UPDATE conversations SET version = version + 1"
+_OF_SESSION = "WHERE tenant = $1 AND session_id = $2 RETURNING version"
 _REPLAYS = Counter("antiecho_replays", "Retries that were answered from what was stored.")
 
 
@@ -47,7 +49,6 @@ class SessionWriter:
         self._database = history.database
         self._locks = locks
         self._nudger = nudger
-        self._forecasts = Forecasts()
 
     async def write_planned(
         self,
@@ -55,28 +56,20 @@ class SessionWriter:
         plan: Callable[[Session], Awaitable[Plan[T]]],
         key_digest: bytes | None = None,
         *,
-        only_appends: bool = False,
+        thread: WhichThread = None,
     ) -> T:
-        """For writes that think first. `plan` only reads, and runs again if the session moves meanwhile.
+        """For writes that think first. `plan` only reads, and runs again if its thread moves meanwhile.
 
-        `only_appends` promises that in a free session, with a new key, it adds one completed turn at the head
-        and refuses nothing. Then it may be given a forecast.
+        It starts from `thread`, and its change may go to another.
         """
-        forecast = self._forecasts.take(ref, key_digest) if only_appends else None
-        session = forecast or await self._history.session(ref, key_digest)
-        planned = await plan(session)
+        planned = await plan(await self._history.session(ref, key_digest, thread=thread))
         if planned.change is None:
             return planned.result
         async with self._locks.hold(ref):
             for _ in range(_MOST_REPLANS):
-                if planned.change is None:
+                if planned.change is None or await self._store(planned.change):
                     return planned.result
-                if await self._store(session, planned.change):
-                    if only_appends and planned.change.is_plain and session.id != UNSAVED:
-                        self._forecasts.note(session, planned.change.turns[0].row.place, key_digest)
-                    return planned.result
-                session = await self._history.session(ref, key_digest)
-                planned = await plan(session)
+                planned = await plan(await self._history.session(ref, key_digest, thread=thread))
         raise SessionBusy("Other writes kept changing this session. Retry in a moment.")
 
     async def write(
@@ -86,17 +79,19 @@ class SessionWriter:
         retry: Retry | None = None,
         *,
         create: bool = False,
+        thread: WhichThread = None,
     ) -> Written:
         """Runs `operation` in one transaction under the session's row lock. It returns the JSON response.
 
         With a key, that response is stored and replayed. If the operation raises, nothing changes.
+        It sees the session from `thread`, and voids the plans of all threads.
         """
         digests = await self._database.digests()
         key_digest = digests.of(retry.key) if retry else None
         fingerprint = digests.of(codec.canonical(retry.request)) if retry else b""
         async with self._locks.hold(ref), self._database.transaction() as connection:
             await _lock_and_raise_version(connection, ref, create)
-            session = await self._history.session(ref, key_digest, via=connection)
+            session = await self._history.session(ref, key_digest, thread=thread, via=connection)
             if seen := session.seen_key:
                 if seen.fingerprint != fingerprint:
                     raise IdempotencyKeyReused
@@ -117,20 +112,34 @@ class SessionWriter:
         self._nudger.nudge()
         return Written(response, replayed=False)
 
+    async def write_to_turn(
+        self, ref: SessionRef, turn_id: UUID, operation: Callable[[Connection, Session], Awaitable[T]]
+    ) -> T:
+        """For an operation that changes only this turn's row, and so leaves other threads' plans standing."""
+        async with self._locks.hold(ref), self._database.transaction() as connection:
+            version = await connection.fetchval(f"{_RAISE_VERSION} {_OF_SESSION}", *ref)
+            session = await self._history.session(ref, thread=ThreadOf(turn_id), via=connection)
+            session.require_saved()
+            await connection.execute(
+                "UPDATE threads SET version = $2 WHERE id = $1", session.thread_id, version
+            )
+            return await operation(connection, session)
+
     async def count_replay(self, session: Session) -> None:
         _REPLAYS.inc()
         await self._database.execute(
             "UPDATE conversations SET replays = replays + 1 WHERE id = $1", session.id
         )
 
-    async def _store(self, session: Session, change: Change) -> bool:
-        if await store(self._database, session, change) is None:
+    async def _store(self, change: Change) -> bool:
+        version = await store(self._database, change)
+        if version is None:
             return False
         for turn in change.turns:
             self._history.remember(turn.row.id, turn.row.revision, turn.body)
         appended = [turn.row.place for turn in change.turns if turn.row.on_path]
         if change.switch is None:
-            self._history.tails.advance(session.branch, session.version + len(change.turns), appended)
+            self._history.tails.advance(change.session.branch, version, appended)
         if appended:
             self._nudger.nudge()
         return True
@@ -140,8 +149,7 @@ async def _lock_and_raise_version(connection: Connection, ref: SessionRef, creat
     if create:
         await create_conversation(connection, ref)
     found = await connection.fetchval(
-        "UPDATE conversations SET version = version + 1 WHERE tenant = $1 AND session_id = $2 RETURNING id",
-        *ref,
+        f"{_RAISE_VERSION}, shared_version = version + 1 {_OF_SESSION}", *ref
     )
     if found is None:
         raise SessionNotFound

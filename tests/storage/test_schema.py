@@ -27,7 +27,7 @@ async def test_postgres_itself_refuses_a_second_open_turn_and_a_reused_number(se
     done = await session.record("a", "b")
     await session.open("c")
     for change, constraint in [
-        ("status = 'PROCESSING', on_path = false", "one_open_turn_per_session"),
+        ("status = 'PROCESSING', on_path = false", "one_open_turn_per_thread"),
         ("turn_number = 2", "one_turn_per_number"),
     ]:
         with pytest.raises(asyncpg.UniqueViolationError, match=constraint):

@@ -18,8 +18,8 @@ def column(kind: Any, *, null: bool = False, default: str | None = None, primary
     return Field(sa_column=sa.Column(kind, nullable=null, server_default=server_default, primary_key=primary))
 
 
-def identity() -> Any:
-    return Field(sa_column=sa.Column(sa.BigInteger, sa.Identity(), primary_key=True))
+def identity(*, primary: bool = True) -> Any:
+    return Field(sa_column=sa.Column(sa.BigInteger, sa.Identity(), nullable=False, primary_key=primary))
 
 
 def conversation_reference(*, primary: bool = False) -> Any:

@@ -12,7 +12,10 @@ from app.storage.tables.columns import column, conversation_reference, identity
 
 
 class MemoryState(SQLModel, table=True):
-    """`epoch` rises whenever text is erased. That voids process caches, and what a worker has read."""
+    """`epoch` rises whenever text is erased. That voids process caches, and what a worker has read.
+
+    The versions are the session's at the last run of each job, which then skips threads that have not changed.
+    """
 
     __tablename__ = "memory_states"
 
@@ -20,6 +23,8 @@ class MemoryState(SQLModel, table=True):
     epoch: int = column(sa.BigInteger, default="0")
     checked_epoch: int = column(sa.BigInteger, default="0")
     checked_model: str | None = column(sa.Text, null=True)
+    indexed_version: int = column(sa.BigInteger, default="0")
+    summarized_version: int = column(sa.BigInteger, default="0")
 
 
 class Summary(SQLModel, table=True):
@@ -33,7 +38,7 @@ class Summary(SQLModel, table=True):
     __table_args__ = (
         sa.Index(
             "summary_nodes",
-            "conversation_id",
+            "thread_id",
             "after_depth",
             sa.text("end_depth DESC"),
             postgresql_where=sa.text("rank IS NOT NULL"),
@@ -43,6 +48,7 @@ class Summary(SQLModel, table=True):
 
     id: int = identity()
     conversation_id: int = conversation_reference()
+    thread_id: UUID = column(sa.Uuid)
     after_depth: int = column(sa.Integer)
     end_depth: int = column(sa.Integer)
     end_turn_id: UUID = column(sa.Uuid)

@@ -10,7 +10,10 @@ from app.storage.tables.columns import Timestamp, column, conversation_reference
 
 
 class Conversation(SQLModel, table=True):
-    """A session. Every write to it raises `version`, which is how a stale writer is refused."""
+    """A session. Every write raises `version`, and one that bears on all threads notes it in `shared_version`.
+
+    A write that was planned at one version is refused if that or its thread's `version` is higher.
+    """
 
     __tablename__ = "conversations"
     __table_args__ = (sa.UniqueConstraint("tenant", "session_id", name="one_conversation_per_session"),)
@@ -19,8 +22,9 @@ class Conversation(SQLModel, table=True):
     tenant: str = column(sa.Text)
     session_id: str = column(sa.Text)
     version: int = column(sa.BigInteger, default="0")
+    shared_version: int = column(sa.BigInteger, default="0")
     next_number: int = column(sa.Integer, default="1")
-    head_id: UUID | None = column(sa.Uuid, null=True)
+    head_thread_id: UUID | None = column(sa.Uuid, null=True)
     policy: dict[str, Any] = column(JSONB, default="'{}'")
     turn_count: int = column(sa.Integer, default="0")
     tokens: int = column(sa.BigInteger, default="0")
@@ -31,6 +35,20 @@ class Conversation(SQLModel, table=True):
     created_at: datetime = column(Timestamp, default="now()")
     last_turn_at: datetime | None = column(Timestamp, null=True)
     archived_at: datetime | None = column(Timestamp, null=True)
+
+
+class Thread(SQLModel, table=True):
+    """A tree of turns with an active branch. `version` is the session's at the last write to it."""
+
+    __tablename__ = "threads"
+    __table_args__ = (sa.UniqueConstraint("conversation_id", "name", name="one_thread_per_name"),)
+
+    id: UUID = column(sa.Uuid, primary=True)
+    position: int = identity(primary=False)
+    conversation_id: int = conversation_reference()
+    name: str | None = column(sa.Text, null=True)
+    head_id: UUID | None = column(sa.Uuid, null=True)
+    version: int = column(sa.BigInteger, default="0")
 
 
 class IdempotencyKey(SQLModel, table=True):
@@ -54,5 +72,6 @@ class Waiter(SQLModel, table=True):
 
     id: int = identity()
     conversation_id: int = conversation_reference()
+    thread_id: UUID | None = column(sa.Uuid, null=True)
     created_at: datetime = column(Timestamp, default="now()")
     expires_at: datetime = column(Timestamp)

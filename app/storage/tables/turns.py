@@ -9,33 +9,34 @@ from app.storage.tables.columns import Timestamp, column, conversation_reference
 
 
 class ConversationTurn(SQLModel, table=True):
-    """One node of a session's tree. `app.history.rows.TurnRow` describes the columns."""
+    """One node of a thread's tree. `app.history.rows.TurnRow` describes the columns."""
 
     __tablename__ = "conversation_turns"
     __table_args__ = (
         sa.UniqueConstraint("conversation_id", "turn_number", name="one_turn_per_number"),
         sa.Index(
-            "one_open_turn_per_session",
+            "one_open_turn_per_thread",
             "conversation_id",
+            "thread_id",
             unique=True,
             postgresql_where=sa.text("status = 'PROCESSING'"),
         ),
         sa.Index(
             "one_active_turn_per_depth",
-            "conversation_id",
+            "thread_id",
             "depth",
             unique=True,
             postgresql_where=sa.text("on_path"),
         ),
         sa.Index(
             "remembered_path",
-            "conversation_id",
+            "thread_id",
             "depth",
             postgresql_where=sa.text("on_path AND forget_id IS NULL"),
         ),
         sa.Index(
             "turns_by_reply",
-            "conversation_id",
+            "thread_id",
             "reply_hash",
             "depth",
             postgresql_where=sa.text("reply_hash IS NOT NULL"),
@@ -47,6 +48,7 @@ class ConversationTurn(SQLModel, table=True):
 
     id: UUID = column(sa.Uuid, primary=True)
     conversation_id: int = conversation_reference()
+    thread_id: UUID = column(sa.Uuid)
     turn_number: int = column(sa.Integer)
     parent_id: UUID | None = column(sa.Uuid, null=True)
     depth: int = column(sa.Integer)

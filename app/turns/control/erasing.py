@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from uuid import UUID
 
 from app.history.rows import TurnRow, require_row
-from app.history.sessions import Session
+from app.history.sessions import Session, in_thread
+from app.history.threads import drop_empty_threads
 from app.memory.archive import prune_blocks
 from app.memory.discard import discard_derived
 from app.storage.database import Connection
@@ -41,13 +42,13 @@ async def erase_session(connection: Connection, session: Session) -> Outcome:
         """,
         session.id,
     )
-    for table in ("images", "archive_blocks", "ignore_sets"):
+    for table in ("images", "archive_blocks", "ignore_sets", "threads"):
         await connection.execute(f"DELETE FROM {table} WHERE conversation_id = $1", session.id)
     await connection.execute("UPDATE forgets SET erased = true WHERE conversation_id = $1", session.id)
     await drop_quotes(connection, session.id)
     await connection.execute(
-        "UPDATE conversations SET head_id = NULL, turn_count = 0, tokens = 0, cost_cents = 0, echoes = 0,"
-        " replays = 0, tokens_saved = 0, last_turn_at = NULL, archived_at = NULL WHERE id = $1",
+        "UPDATE conversations SET head_thread_id = NULL, turn_count = 0, tokens = 0, cost_cents = 0,"
+        " echoes = 0, replays = 0, tokens_saved = 0, last_turn_at = NULL, archived_at = NULL WHERE id = $1",
         session.id,
     )
     return {"success": True, "message": f"Erased {count_of(erased, 'turn')}. The session id stays usable."}
@@ -55,7 +56,7 @@ async def erase_session(connection: Connection, session: Session) -> Outcome:
 
 async def delete_turn(connection: Connection, session: Session, turn_id: UUID) -> Outcome:
     row = await require_row(connection, session.id, turn_id)
-    await remove_turn(connection, session, row)
+    await remove_turn(connection, await in_thread(connection, session, row.thread_id), row)
     await drop_quotes(connection, session.id, turn_id)
     return {"success": True, "message": f"Erased turn {row.turn_number}."}
 
@@ -82,24 +83,22 @@ async def keep_digests(connection: Connection, conversation_id: int, digests: Se
 async def erase_turns(
     connection: Connection, conversation_id: int, turn_ids: Sequence[UUID], new_parent_id: UUID | None
 ) -> None:
-    """What hung below these turns, and the head if it was one of them, moves to `new_parent_id`."""
+    """What hung below these turns, and a head that was one of them, moves to `new_parent_id`."""
     await discard_derived(connection, conversation_id, turn_ids)
     block_ids = await connection.fetchval(
         "WITH gone AS (DELETE FROM conversation_turns WHERE id = ANY($1) RETURNING archive_id)"
         " SELECT ARRAY(SELECT DISTINCT archive_id FROM gone WHERE archive_id IS NOT NULL)",
         turn_ids,
     )
-    for table, owner, pointer in (
-        ("conversation_turns", "conversation_id", "parent_id"),
-        ("conversations", "id", "head_id"),
-    ):
+    for table, pointer in (("conversation_turns", "parent_id"), ("threads", "head_id")):
         await connection.execute(
             f"UPDATE {table} SET {pointer} = $3"
-            f" WHERE {owner} = $1 AND {pointer} IN (SELECT unnest($2::uuid[]))",
+            f" WHERE conversation_id = $1 AND {pointer} IN (SELECT unnest($2::uuid[]))",
             conversation_id,
             turn_ids,
             new_parent_id,
         )
+    await drop_empty_threads(connection, conversation_id)
     await drop_unused_copies(connection, conversation_id, block_ids)
 
 

@@ -15,7 +15,7 @@ EXPIRED_FORGET = "NOT erased AND erase_at <= now()"
 
 _OLDEST_KEPT_DEPTH = """
     SELECT min(depth) FROM (
-        SELECT depth FROM conversation_turns WHERE conversation_id = $1 AND on_path AND forget_id IS NULL
+        SELECT depth FROM conversation_turns WHERE thread_id = $1 AND on_path AND forget_id IS NULL
         ORDER BY depth DESC LIMIT $2
     ) kept
 """
@@ -24,7 +24,8 @@ _HIDE = f"""
         UPDATE conversation_turns SET forget_id = $2,
             lease_digest = CASE status WHEN 'COMPLETED' THEN lease_digest END,
             status = CASE status WHEN 'PROCESSING' THEN 'FAILED' ELSE status END
-        WHERE conversation_id = $1 AND forget_id IS NULL AND (on_path AND depth >= $3) IS NOT TRUE
+        WHERE conversation_id = $1 AND forget_id IS NULL
+            AND (thread_id = $4 AND on_path AND depth >= $3) IS NOT TRUE
         RETURNING conversation_id, turn_number, message_digests, forget_id
     ), noted AS ({keep_digests_sql("hidden")})
     SELECT count(*) FROM hidden
@@ -49,13 +50,16 @@ class Restored(Outcome):
 
 
 async def forget(connection: Connection, session: Session, keep_last: int = 0) -> Forgotten:
-    """Hides all but the active branch's last turns. One that hides nothing leaves no step to undo."""
+    """Hides every thread, but for the last turns of the session's active branch.
+
+    One that hides nothing leaves no step to undo.
+    """
     erase_at = session.now + timedelta(seconds=session.policy.forget_undo_seconds)
     forget_id = await connection.fetchval(
         "INSERT INTO forgets (conversation_id, erase_at) VALUES ($1, $2) RETURNING id", session.id, erase_at
     )
-    oldest_kept = await connection.fetchval(_OLDEST_KEPT_DEPTH, session.id, keep_last)
-    hidden = await connection.fetchval(_HIDE, session.id, forget_id, oldest_kept)
+    oldest_kept = await connection.fetchval(_OLDEST_KEPT_DEPTH, session.thread_id, keep_last)
+    hidden = await connection.fetchval(_HIDE, session.id, forget_id, oldest_kept, session.thread_id)
     if hidden or not keep_last:
         await drop_quotes(connection, session.id)
     if not hidden:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from uuid import UUID
 
 from app.history.branch import Branch, visible_turns_sql
-from app.history.sessions import Session
+from app.history.sessions import Session, ThreadOf, in_thread
 from app.history.tree import named_branch
 from app.jobs.queue import AFTER_A_CHANGE, enqueue
 from app.storage.database import Connection
@@ -26,9 +26,10 @@ async def set_ignored(
     ignored: bool,
     branch: Branch | None = None,
 ) -> Flags:
-    """On the active branch, unless another is given."""
-    branch = branch or session.branch
+    """On the active branch of the turns' thread, unless another is given."""
     named = frozenset(turn_ids)
+    if branch is None:
+        branch = (await in_thread(connection, session, ThreadOf(min(named)) if named else None)).branch
     rows = await connection.fetch(_ON_BRANCH, *unflagged(branch).sql_arguments, named | branch.ignored)
     on_branch: list[UUID] = [row["id"] for row in rows]
     if strangers := named.difference(on_branch):

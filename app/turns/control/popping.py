@@ -29,7 +29,7 @@ _IS_SHARED = """
     SELECT EXISTS (
         SELECT FROM conversation_turns side JOIN conversation_turns fork ON fork.id = side.parent_id
         WHERE side.conversation_id = $1 AND NOT side.on_path AND side.status = 'COMPLETED'
-            AND fork.on_path AND fork.depth >= $2
+            AND fork.thread_id = $3 AND fork.on_path AND fork.depth >= $2
     )
 """
 
@@ -42,7 +42,7 @@ async def pop(connection: Connection, session: Session, history: History, digest
     body = await history.body(row, via=connection)
     popped = await with_images(connection, session.id, (body.input + body.output)[-1:])
     rest = await _without_last_message(connection, session, row, body, digests)
-    if await connection.fetchval(_IS_SHARED, session.id, row.depth):
+    if await connection.fetchval(_IS_SHARED, session.id, row.depth, row.thread_id):
         await _branch_off(connection, session, row, rest)
     elif rest is None:
         await remove_turn(connection, session, row)
@@ -91,11 +91,11 @@ async def _branch_off(
         copy = replace(row, id=head_id, turn_number=session.next_number, cost_cents=None)
         copy.attach_below(above.tip)
         await insert_turns(connection, session.id, [(copy, data)])
+        await connection.execute("UPDATE threads SET head_id = $2 WHERE id = $1", session.thread_id, head_id)
         await connection.execute(
-            "UPDATE conversations SET head_id = $2, turn_count = turn_count + 1,"
+            "UPDATE conversations SET turn_count = turn_count + 1,"
             " next_number = next_number + 1, archived_at = NULL WHERE id = $1",
             session.id,
-            head_id,
         )
     await connection.execute(
         "UPDATE conversation_turns SET ignore_set_id = $2 WHERE id = $1", head_id, old_head.ignore_set_id

@@ -79,8 +79,8 @@ TOOLS = [
 ]
 
 
-async def list_context(history: History, ref: SessionRef, listing: Listing) -> Page[Listed]:
-    branch = await _agents_branch(history.database, await history.session(ref))
+async def list_context(history: History, ref: SessionRef, listing: Listing, thread: str | None = None) -> Page[Listed]:
+    branch = await _agents_branch(history.database, await history.session(ref, thread=thread))
     limit = listing.limit or 100
     places = await history.places(
         unflagged(branch),

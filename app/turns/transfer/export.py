@@ -11,7 +11,7 @@ from app.history.rows import ROW_COLUMNS, TurnRow
 from app.history.sessions import Session, SessionRef
 from app.messages import codec
 from app.storage.database import Connection
-from app.turns.transfer.lines import FORMAT, VERSION
+from app.turns.transfer.lines import FORMAT
 from app.turns.view import sides_as_sent, timestamp
 
 _TURNS_PER_READ = 500
@@ -24,6 +24,12 @@ _HEADER = """
         (SELECT count(*) FROM conversation_turns WHERE conversation_id = c.id AND forget_id IS NULL)
             AS turn_count
     FROM conversations c WHERE id = $1
+"""
+_OTHER_THREADS = """
+    SELECT id, name, (SELECT id FROM conversation_turns WHERE id = threads.head_id AND forget_id IS NULL)
+    FROM threads WHERE conversation_id = $1 AND id <> $2
+        AND id IN (SELECT thread_id FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL)
+    ORDER BY position
 """
 _PARENTS_FIRST = f"""
     SELECT {ROW_COLUMNS} FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL
@@ -40,7 +46,7 @@ async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[by
         session = await history.session(ref, via=connection)
         session.require_saved()
         yield _encoded([await _header(connection, session)])
-        lines = _TurnLines(history, connection, session.id)
+        lines = _TurnLines(history, connection, session)
         cursor = await connection.cursor(_PARENTS_FIRST, session.id)
         while records := await cursor.fetch(_TURNS_PER_READ):
             for rows in _in_bounded_runs([TurnRow(**record) for record in records]):
@@ -49,22 +55,26 @@ async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[by
 
 async def _header(connection: Connection, session: Session) -> dict[str, Any]:
     (row,) = await connection.fetch(_HEADER, session.id)
+    threads = [
+        {"id": str(thread_id), "name": name, "head_id": head_id and str(head_id)}
+        for thread_id, name, head_id in await connection.fetch(_OTHER_THREADS, session.id, session.thread_id)
+    ]
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 2 if threads else 1,
         "session_id": session.ref.session_id,
         "exported_at": timestamp(session.now),
         "turn_count": row["turn_count"],
         "head_id": session.visible_head_id and str(session.visible_head_id),
         "policy": row["policy"],
-    }
+    } | ({"threads": threads} if threads else {})
 
 
 class _TurnLines:
-    def __init__(self, history: History, connection: Connection, conversation_id: int) -> None:
+    def __init__(self, history: History, connection: Connection, session: Session) -> None:
         self._history = history
         self._connection = connection
-        self._conversation_id = conversation_id
+        self._session = session
         self._ignore_set_of: dict[UUID | None, int | None] = {}  # of each turn so far
 
     async def of(self, rows: Sequence[TurnRow]) -> list[dict[str, Any]]:
@@ -74,6 +84,7 @@ class _TurnLines:
     async def _line(self, row: TurnRow, body: Body) -> dict[str, Any]:
         self._ignore_set_of[row.id] = row.ignore_set_id
         optional = {
+            "thread_id": None if row.thread_id == self._session.thread_id else str(row.thread_id),
             "ignored_turn_ids": await self._own_flags(row),
             "superseded_by": row.superseded_by and str(row.superseded_by),
             **{
@@ -89,7 +100,7 @@ class _TurnLines:
             "turn_number": row.turn_number,
             "parent_id": str(row.parent_id) if row.parent_id in self._ignore_set_of else None,
             "status": row.status,
-            **await sides_as_sent(self._connection, self._conversation_id, row, body),
+            **await sides_as_sent(self._connection, self._session.id, row, body),
         } | {name: value for name, value in optional.items() if value is not None}
 
     async def _own_flags(self, row: TurnRow) -> list[str] | None:

@@ -15,8 +15,8 @@ from app.transcripts.records import Record
 from app.turns.completion import spend_details
 from app.turns.sessions import checked_overrides
 from app.turns.transfer.errors import LineInvalid
-from app.turns.transfer.lines import FORMAT, VERSION, HeaderLine, TurnLine
-from app.turns.transfer.staging import Staging
+from app.turns.transfer.lines import FORMAT, VERSIONS, HeaderLine, TurnLine
+from app.turns.transfer.staging import StagedThread, Staging
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -32,7 +32,11 @@ def is_exported(record: Record) -> bool:
 
 def stage_export(first: Record, rest: Iterable[Record | BadLine], staging: Staging) -> None:
     header = _header_in(first, staging)
-    reader, last_line = _TurnReader(staging), first.line
+    thread_ids = {thread.id for thread in header.threads}
+    names = [thread.name for thread in header.threads if thread.name is not None]
+    if len(thread_ids) < len(header.threads) or len(set(names)) < len(names):
+        raise LineInvalid(BadLine(first.line, "Two of the `threads` have the same `id` or `name`."))
+    reader, last_line = _TurnReader(staging, thread_ids), first.line
     for record in rest:
         if isinstance(record, BadLine):
             raise LineInvalid(record)
@@ -45,15 +49,20 @@ def stage_export(first: Record, rest: Iterable[Record | BadLine], staging: Stagi
         )
         raise LineInvalid(BadLine(last_line, cause))
     staging.head_id = header.head_id and reader.new_id(header.head_id)
-    if staging.head_id and not staging.is_completed(staging.head_id):
+    if staging.head_id and not staging.is_completed(staging.head_id, staging.head_thread_id):
         raise LineInvalid(BadLine(first.line, "`head_id` is no completed turn of this file."))
+    for entry in header.threads:
+        thread = StagedThread(reader.new_id(entry.id), entry.name, entry.head_id and reader.new_id(entry.head_id))
+        if thread.head_id and not staging.is_completed(thread.head_id, thread.id):
+            raise LineInvalid(BadLine(first.line, "A thread's `head_id` is no completed turn of that thread."))
+        staging.other_threads.append(thread)
 
 
 def _header_in(record: Record, staging: Staging) -> HeaderLine:
     if record.value.get("format") != FORMAT:
         raise LineInvalid(BadLine(record.line, "This is a turn, but an export starts with its header."))
-    if record.value.get("version") != VERSION:
-        cause = f"This server reads exports of `version` {VERSION} only. Upgrade it to read a newer one."
+    if record.value.get("version") not in VERSIONS:
+        cause = f"This server reads exports up to `version` {max(VERSIONS)}. Upgrade it to read a newer one."
         raise LineInvalid(BadLine(record.line, cause))
     header = _parsed(HeaderLine, record)
     try:
@@ -64,8 +73,9 @@ def _header_in(record: Record, staging: Staging) -> HeaderLine:
 
 
 class _TurnReader:
-    def __init__(self, staging: Staging) -> None:
+    def __init__(self, staging: Staging, thread_ids: set[UUID]) -> None:
         self._staging = staging
+        self._thread_ids = thread_ids
         self._namespace = uuid4()
         self._taken: set[UUID | int] = set()
 
@@ -74,8 +84,11 @@ class _TurnReader:
 
     def add(self, record: Record) -> None:
         line = _parsed(TurnLine, record)
+        if line.thread_id and line.thread_id not in self._thread_ids:
+            raise LineInvalid(BadLine(record.line, "`thread_id` is none of the header's `threads`."))
         row = TurnRow(
             id=self.new_id(line.id),
+            thread_id=self.new_id(line.thread_id) if line.thread_id else self._staging.head_thread_id,
             turn_number=line.turn_number,
             parent_id=line.parent_id and self.new_id(line.parent_id),
             status="COMPLETED" if line.status == "COMPLETED" else "FAILED",  # a lease does not travel
@@ -88,8 +101,8 @@ class _TurnReader:
         )
         if line.id in self._taken or line.turn_number in self._taken:
             raise LineInvalid(BadLine(record.line, "An earlier line has the same `id` or `turn_number`."))
-        if row.parent_id and not self._staging.is_completed(row.parent_id):
-            raise LineInvalid(BadLine(record.line, "`parent_id` is no completed turn on an earlier line."))
+        if row.parent_id and not self._staging.is_completed(row.parent_id, row.thread_id):
+            raise LineInvalid(BadLine(record.line, "`parent_id` is no completed turn of the same thread on an earlier line."))
         self._taken |= {line.id, line.turn_number}
         ignored = None if line.ignored_turn_ids is None else list(map(self.new_id, line.ignored_turn_ids))
         details = spend_details(line) | {

@@ -56,6 +56,7 @@ class _Branches:
             return
         row = TurnRow(
             id=new_turn_id(),
+            thread_id=self._staging.head_thread_id,
             turn_number=self._staging.turn_count + 1,
             parent_id=self.tips.get(conversation),
             status="COMPLETED",

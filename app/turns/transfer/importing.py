@@ -3,12 +3,14 @@
 import asyncio
 from itertools import chain, islice
 from typing import IO
+from uuid import UUID
 
 from app.errors import InvalidRequest
 from app.history.branch import Place
 from app.history.images import save_images
 from app.history.rows import TurnRow
-from app.history.sessions import Session
+from app.history.sessions import Session, in_thread
+from app.history.threads import create_thread, drop_empty_threads
 from app.history.tree import activate, branch_at
 from app.jobs.queue import AFTER_A_CHANGE, enqueue
 from app.storage.database import Connection
@@ -33,8 +35,8 @@ _HIGHEST_NUMBER = 2 * 10**9
 
 _NO_LONGER_FORGOTTEN = "DELETE FROM forgotten_messages WHERE conversation_id = $1 AND digest = ANY($2)"
 _ADD_TO_SESSION = """
-    UPDATE conversations SET head_id = $2, turn_count = turn_count + $3, next_number = next_number + $4,
-        tokens = tokens + $5, cost_cents = cost_cents + $6, echoes = echoes + $7, archived_at = NULL,
+    UPDATE conversations SET turn_count = turn_count + $2, next_number = next_number + $3,
+        tokens = tokens + $4, cost_cents = cost_cents + $5, echoes = echoes + $6, archived_at = NULL,
         last_turn_at = (SELECT max(created_at) FROM conversation_turns WHERE conversation_id = $1)
     WHERE id = $1
 """
@@ -76,10 +78,12 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
         await activate(connection, await branch_at(connection, session, None))
         await set_policy(connection, session, staging.policy)
         base = None
+    thread_ids = await _prepare_threads(connection, session, staging)
     ignore_set_ids = [await save_ignore_set(connection, session.id, ids) for ids in staging.ignore_sets]
     batches = staging.batches()
     while batch := await asyncio.to_thread(next, batches, None):
         for row, _ in batch.turns:
+            row.thread_id = thread_ids[row.thread_id]
             row.turn_number += session.next_number - 1
             row.ignore_set_id = None if row.ignore_set_id is None else ignore_set_ids[row.ignore_set_id]
             if base:
@@ -90,7 +94,8 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
             digests = [digest for row, _ in batch.turns for digest in row.message_digests]
             await connection.execute(_NO_LONGER_FORGOTTEN, session.id, digests)
     totals = (staging.turn_count, staging.last_number, staging.tokens, staging.cost_cents, staging.echoes)
-    await connection.execute(_ADD_TO_SESSION, session.id, staging.head_id, *totals)
+    await connection.execute(_ADD_TO_SESSION, session.id, *totals)
+    await drop_empty_threads(connection, session.id)
     await enqueue(connection, session.id, *AFTER_A_CHANGE)
     return {
         "success": True,
@@ -100,6 +105,26 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
         "head_id": str(staging.head_id) if staging.head_id else None,
         "system_messages_skipped": staging.system_messages,
     }
+
+
+async def _prepare_threads(connection: Connection, session: Session, staging: Staging) -> dict[UUID, UUID]:
+    """Points the threads to their new heads. Returns the stored id of each staged one."""
+    if not session.is_thread_saved:
+        await create_thread(connection, session.id, session.thread_id, None)
+    stored_ids = {staging.head_thread_id: session.thread_id}
+    heads = [(session.thread_id, staging.head_id)]
+    for thread in staging.other_threads:
+        # A thread whose turns are all forgotten still has its name.
+        namesake = await in_thread(connection, session, thread.name) if thread.name else None
+        if namesake and namesake.is_thread_saved:
+            await activate(connection, await branch_at(connection, namesake, None))
+            stored_ids[thread.id] = namesake.thread_id
+        else:
+            await create_thread(connection, session.id, thread.id, thread.name)
+            stored_ids[thread.id] = thread.id
+        heads.append((stored_ids[thread.id], thread.head_id))
+    await connection.executemany("UPDATE threads SET head_id = $2 WHERE id = $1", heads)
+    return stored_ids
 
 
 def _move_below(row: TurnRow, base: Place) -> None:

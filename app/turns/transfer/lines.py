@@ -1,4 +1,7 @@
-"""The lines of an export, version 1: a header, and then every turn after its parent."""
+"""The lines of an export: a header, and then every turn after its parent.
+
+Version 2 adds the threads beside the head's. A session without any is still written as version 1.
+"""
 
 from typing import Annotated
 from uuid import UUID
@@ -7,13 +10,20 @@ from pydantic import Field
 
 from app.history.rows import Status
 from app.messages.fields import AnyText, InputMessages, JsonObject, OutputMessages, RequestModel
+from app.policy import Name
 from app.turns.requests import Moment, Spend
 
 FORMAT = "antiecho.session"
-VERSION = 1
+VERSIONS = (1, 2)
 MAX_TURNS = 1_000_000
 
 TurnId = Annotated[UUID, Field(strict=False)]
+
+
+class ThreadEntry(RequestModel):
+    id: TurnId
+    name: Name | None = None
+    head_id: TurnId | None
 
 
 class HeaderLine(RequestModel):
@@ -24,10 +34,12 @@ class HeaderLine(RequestModel):
     turn_count: int = Field(ge=0)
     head_id: TurnId | None
     policy: JsonObject = Field(default_factory=dict)
+    threads: list[ThreadEntry] = Field(default_factory=list)
 
 
 class TurnLine(Spend):
     id: TurnId
+    thread_id: TurnId | None = None  # left out in the head's thread
     turn_number: int = Field(ge=1, le=10**9)
     parent_id: TurnId | None
     status: Status = "COMPLETED"

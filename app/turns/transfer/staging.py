@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from app.errors import InvalidRequest
 from app.history.bodies import Body
@@ -34,6 +34,13 @@ class Batch:
 class _Node(NamedTuple):
     place: Place
     parent_id: UUID | None
+    thread_id: UUID
+
+
+class StagedThread(NamedTuple):
+    id: UUID
+    name: str | None
+    head_id: UUID | None
 
 
 class Staging:
@@ -42,6 +49,8 @@ class Staging:
     def __init__(self, spool: IO[bytes], settings: Settings, digests: Digests) -> None:
         self.policy: dict[str, Any] | None = None  # only an export has one
         self.head_id: UUID | None = None
+        self.head_thread_id = uuid4()  # stands for the thread that holds the session's head
+        self.other_threads: list[StagedThread] = []
         self.ignore_sets: list[list[UUID]] = []
         self.turn_count = self.last_number = self.tokens = self.echoes = self.system_messages = 0
         self.cost_cents = 0.0
@@ -52,8 +61,8 @@ class Staging:
         self._batch = Batch()
         self._batches_written = 0
 
-    def is_completed(self, turn_id: UUID) -> bool:
-        return turn_id in self._completed
+    def is_completed(self, turn_id: UUID, thread_id: UUID) -> bool:
+        return turn_id in self._completed and self._completed[turn_id].thread_id == thread_id
 
     def add(self, line: int, row: TurnRow, sent: Body, ignored: list[UUID] | None = None) -> None:
         """Below `row.parent_id`, which is None or a completed turn that was added before."""
@@ -69,7 +78,7 @@ class Staging:
             row.ignore_set_id = len(self.ignore_sets)
             self.ignore_sets.append(ignored)
         if row.status == "COMPLETED":
-            self._completed[row.id] = _Node(row.place, row.parent_id)
+            self._completed[row.id] = _Node(row.place, row.parent_id, row.thread_id)
             self.tokens += row.tokens
             self.echoes += sent.echo_kind is not None
         self.turn_count += 1
@@ -85,12 +94,13 @@ class Staging:
         return len(self._completed.keys() - {node.parent_id for node in self._completed.values()})
 
     def batches(self) -> Iterator[Batch]:
-        """With the turns from the root to the head marked as active."""
+        """With the turns from the root to each thread's head marked as active."""
         self._write_batch()
-        active, turn_id = set(), self.head_id
-        while turn_id is not None:
-            active.add(turn_id)
-            turn_id = self._completed[turn_id].parent_id
+        active = set()
+        for turn_id in (self.head_id, *(thread.head_id for thread in self.other_threads)):
+            while turn_id is not None:
+                active.add(turn_id)
+                turn_id = self._completed[turn_id].parent_id
         self._spool.seek(0)
         for _ in range(self._batches_written):
             batch: Batch = pickle.load(self._spool)
