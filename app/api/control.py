@@ -47,7 +47,9 @@ async def pop_message(call: Writing, body: NoFields | None = None, thread: Threa
     """Takes back the last visible message and returns it, or null if there is none."""
     services = call.services
     operation = partial(popping.pop, history=services.history, digests=await services.database.digests())
-    quote, replayed = await services.writer.write(call.ref, operation, _retry(call, thread, "pop"), thread=thread)
+    quote, replayed = await services.writer.write(
+        call.ref, operation, _retry(call, thread, "pop"), thread=thread
+    )
     return write_response(quote and quote["content"], replayed)
 
 
@@ -95,7 +97,10 @@ async def list_tools() -> Response:
 
 @router.post("/sessions/{sid}/tools/{name}", response_model=Page[tools.Listed] | ignoring.Flags)
 async def run_tool(
-    call: Writing, name: str, arguments: Annotated[JsonObject | None, Body()] = None, thread: ThreadName = None
+    call: Writing,
+    name: str,
+    arguments: Annotated[JsonObject | None, Body()] = None,
+    thread: ThreadName = None,
 ) -> Response:
     """The body is the call's arguments, and the response is its result."""
     if name == "list_context":
@@ -115,14 +120,21 @@ def _checked(model: type[Arguments], arguments: dict[str, Any] | None) -> Argume
 
 
 async def _flag(
-    call: SessionCall, operation: Callable[..., Awaitable[Any]], named: tools.TurnIds, ignored: bool, thread: str | None = None
+    call: SessionCall,
+    operation: Callable[..., Awaitable[Any]],
+    named: tools.TurnIds,
+    ignored: bool,
+    thread: str | None = None,
 ) -> Response:
     flag = partial(operation, turn_ids=named.turn_ids, ignored=ignored)
     return await _write(call, flag, "ignore", ignored, sorted(map(str, named.turn_ids)), thread=thread)
 
 
 async def _write(
-    call: SessionCall, operation: Callable[[Connection, Session], Awaitable[Any]], *request: Any, thread: str | None = None
+    call: SessionCall,
+    operation: Callable[[Connection, Session], Awaitable[Any]],
+    *request: Any,
+    thread: str | None = None,
 ) -> Response:
     retry = _retry(call, thread, *request)
     return write_response(*await call.services.writer.write(call.ref, operation, retry, thread=thread))

@@ -67,7 +67,9 @@ async def list_threads(call: Reading, paging: Annotated[Paging, Query()]) -> Res
 async def list_turns(call: Reading, paging: Annotated[TurnPaging, Query()]) -> Response:
     """The active branch, or with `branch=all` every thread's whole tree, open and failed turns included."""
     return JsonResponse(
-        await reading.list_turns(call.services.history, call.ref, paging, paging.branch == "all", paging.thread)
+        await reading.list_turns(
+            call.services.history, call.ref, paging, paging.branch == "all", paging.thread
+        )
     )
 
 

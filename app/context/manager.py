@@ -93,6 +93,7 @@ class ContextWindowManager:
 
     async def _found_again(self, branch: Branch) -> Branch:
         """The same tip, after the head has moved. If the tip is erased by now, the head."""
-        session = await self._history.session(await find_ref(self._database, branch.conversation_id))
+        ref = await find_ref(self._database, branch.conversation_id)
+        session = await self._history.session(ref, thread=branch.thread_id)
         found = await branch_at(self._database, session, branch.tip_id)
         return found if found.tip else session.branch

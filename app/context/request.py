@@ -51,6 +51,7 @@ class ContextRequest(RequestModel):
     turn_id: UUID | None = Field(
         default=None, strict=False, description="Build at this turn instead of the head."
     )
+    thread: Name | None = Field(None, description="The name of a thread. Default: the head's thread.")
 
 
 class SourceJson(TypedDict):

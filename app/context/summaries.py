@@ -69,7 +69,7 @@ def _key(plan: Plan, branch: Branch, outline: Outline) -> Hashable:
     opening = plan.opening.place if plan.opening and plan.start_index else None
     return (
         (
-            branch.conversation_id,
+            branch.thread_id,
             outline.epoch,
             outline.floor,
             hash(tuple(outline.ignored_between(0, depth))),

@@ -23,10 +23,11 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
 _LONGEST_JOIN_SECONDS = 600  # the SDK's own timeout
 
 _LATEST_TWIN = """
-    SELECT k.digest, t.status, t.id = c.head_id AS is_head, t.turn_number = c.next_number - 1 AS is_latest
+    SELECT k.digest, t.status, t.id = th.head_id AS is_head, t.turn_number = c.next_number - 1 AS is_latest
     FROM idempotency_keys k
     JOIN conversations c ON c.id = k.conversation_id
     LEFT JOIN conversation_turns t ON t.id = k.turn_id AND t.forget_id IS NULL
+    LEFT JOIN threads th ON th.id = t.thread_id
     WHERE k.conversation_id = $1 AND k.digest BETWEEN $2 AND $3
     ORDER BY k.digest DESC LIMIT 1
 """

@@ -69,9 +69,17 @@ class Branch:
 
     @classmethod
     def active(
-        cls, conversation_id: int, thread_id: UUID, version: int, policy: Policy, head: Place | None, ignored: frozenset[UUID]
+        cls,
+        conversation_id: int,
+        thread_id: UUID,
+        version: int,
+        policy: Policy,
+        head: Place | None,
+        ignored: frozenset[UUID],
     ) -> Self:
-        return cls(conversation_id, thread_id, version, policy, head, head.depth if head else 0, (), ignored, True)
+        return cls(
+            conversation_id, thread_id, version, policy, head, head.depth if head else 0, (), ignored, True
+        )
 
     @property
     def tip_id(self) -> UUID | None:

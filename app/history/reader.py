@@ -46,7 +46,12 @@ class History:
         self._bodies: Lru[tuple[UUID, int], Body] = Lru(_CACHE_BYTES, _memory_for)
 
     async def session(
-        self, ref: SessionRef, key_digest: bytes | None = None, *, thread: WhichThread = None, via: Executor | None = None
+        self,
+        ref: SessionRef,
+        key_digest: bytes | None = None,
+        *,
+        thread: WhichThread = None,
+        via: Executor | None = None,
     ) -> Session:
         return await load_session(via or self.database, ref, self.defaults, key_digest, thread)
 

@@ -66,6 +66,4 @@ async def activate(connection: Connection, branch: Branch) -> None:
     await connection.execute(
         "UPDATE conversation_turns SET on_path = true WHERE id = ANY($1)", branch.side_ids
     )
-    await connection.execute(
-        "UPDATE threads SET head_id = $2 WHERE id = $1", branch.thread_id, branch.tip_id
-    )
+    await connection.execute("UPDATE threads SET head_id = $2 WHERE id = $1", branch.thread_id, branch.tip_id)

@@ -57,7 +57,8 @@ async def changing(database: Database, conversation_id: int) -> AsyncIterator[Co
     """A transaction under the session's row lock. A write that was planned before it plans again."""
     async with database.transaction() as connection:
         await connection.execute(
-            "UPDATE conversations SET version = version + 1, shared_version = version + 1 WHERE id = $1", conversation_id
+            "UPDATE conversations SET version = version + 1, shared_version = version + 1 WHERE id = $1",
+            conversation_id,
         )
         yield connection
 

@@ -15,7 +15,9 @@ class Changes(NamedTuple):
     thread_ids: list[UUID]
 
 
-async def changes_since(executor: Executor, conversation_id: int, progress: Progress, *, in_all: bool) -> Changes:
+async def changes_since(
+    executor: Executor, conversation_id: int, progress: Progress, *, in_all: bool
+) -> Changes:
     """The threads that may have changed since `note_progress`, or with `in_all` every one."""
     [(tenant, session_id, version, thread_ids)] = await executor.fetch(
         f"""

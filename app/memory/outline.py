@@ -86,7 +86,12 @@ class Outline:
 async def read_outline(executor: Executor, branch: Branch, through_depth: int, *, rolling: bool) -> Outline:
     """`cover` holds the fewest tree nodes that lead to `through_depth`. It has gaps while the workers lag."""
     [row] = await executor.fetch(
-        _OUTLINE, *branch_arguments(branch), tuple(branch.ignored), through_depth, rolling, branch.conversation_id
+        _OUTLINE,
+        *branch_arguments(branch),
+        tuple(branch.ignored),
+        through_depth,
+        rolling,
+        branch.conversation_id,
     )
     if not row["stands"]:
         raise BranchMoved

@@ -19,9 +19,7 @@ STILL_THE_BRANCH = """($2 = 0 OR EXISTS (
 
 
 def on_branch_sql(table: str) -> str:
-    return (
-        f"({table}.thread_id = $1 AND {table}.on_path AND {table}.depth <= $2 OR {table}.id = ANY($3))"
-    )
+    return f"({table}.thread_id = $1 AND {table}.on_path AND {table}.depth <= $2 OR {table}.id = ANY($3))"
 
 
 def branch_arguments(branch: Branch) -> tuple[Any, ...]:

@@ -48,8 +48,12 @@ class Change:
     @property
     def is_plain(self) -> bool:
         """One statement stores it."""
-        return len(self.turns) == 1 and self.session.is_thread_saved and not (
-            self.images or self.lapsed_turn_id or self.switch or self.spent_key or self.spans_threads
+        return (
+            len(self.turns) == 1
+            and self.session.is_thread_saved
+            and not (
+                self.images or self.lapsed_turn_id or self.switch or self.spent_key or self.spans_threads
+            )
         )
 
 
@@ -110,7 +114,8 @@ _IS_UNCHANGED = """
         WHEN $5 THEN version = $2
         WHEN shared_version > $2 THEN false
         WHEN $6 THEN EXISTS (SELECT FROM threads WHERE id = $3 AND version <= $2)
-        WHEN $4::text IS NOT NULL THEN NOT EXISTS (SELECT FROM threads WHERE conversation_id = $1 AND name = $4)
+        WHEN $4::text IS NOT NULL
+            THEN NOT EXISTS (SELECT FROM threads WHERE conversation_id = $1 AND name = $4)
         ELSE $7 OR head_thread_id IS NULL
     END FROM conversations WHERE id = $1
 """

@@ -41,14 +41,18 @@ async def interrupt(
     return Interruption(write, row.place, new_input, Placement(own.branch, own.input + new_input))
 
 
-async def interrupt_beside(history: History, session: Session, successor_id: UUID, digests: Digests) -> TurnWrite:
+async def interrupt_beside(
+    history: History, session: Session, successor_id: UUID, digests: Digests
+) -> TurnWrite:
     """Cuts short the open turn of a thread that the new turn does not go to."""
     write, _ = await _cut_short(history, session, successor_id, digests)
     write.row.on_path = False
     return write
 
 
-async def resends_open_turn(history: History, session: Session, request: TurnRequest, placement: Placement) -> bool:
+async def resends_open_turn(
+    history: History, session: Session, request: TurnRequest, placement: Placement
+) -> bool:
     _, own = await _open_turn(history, session)
     return request.history == "full" and _input_after(own, placement, request) is not None
 

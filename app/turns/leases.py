@@ -87,7 +87,9 @@ class Leases:
             write = await judged_write(self._echoes, branch, row, body, request.on_echo)
             write.is_echo |= caught_echo
             charge(write, request)
-            return Plan(TurnResult(session, row, body), Change(session, [write], output.images, branch=branch))
+            return Plan(
+                TurnResult(session, row, body), Change(session, [write], output.images, branch=branch)
+            )
 
         result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id))
         if result.replayed:

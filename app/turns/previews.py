@@ -7,8 +7,8 @@ from app.echo.verdict import Verdict
 from app.history.bodies import Body
 from app.history.images import take_images
 from app.history.reader import History
-from app.history.sessions import Session, SessionRef
-from app.history.tree import named_branch
+from app.history.sessions import Session, SessionRef, ThreadOf
+from app.history.tree import TurnOrRoot, named_branch
 from app.messages.shapes import Message
 from app.turns.placement import Placement, pending_placement, place_input, with_system_of
 from app.turns.requests import EchoCheckRequest
@@ -23,7 +23,7 @@ class Previews:
         self._echoes = echoes
 
     async def context(self, ref: SessionRef, request: ContextRequest) -> Context:
-        session = await self._history.session(ref)
+        session = await self._history.session(ref, thread=request.thread or _thread_of(request.turn_id))
         is_open_turn = session.open_turn is not None and request.turn_id == session.open_turn.id
         if is_open_turn:
             request = request.model_copy(update={"turn_id": None})
@@ -45,7 +45,7 @@ class Previews:
         return await self._contexts.build(branch, request, messages)
 
     async def echo_check(self, ref: SessionRef, request: EchoCheckRequest) -> Verdict:
-        session = await self._history.session(ref)
+        session = await self._history.session(ref, thread=request.thread)
         if request.input is None:
             placement = await pending_placement(self._history, session)
         else:
@@ -56,3 +56,7 @@ class Previews:
         body = Body(take_images(placement.input)[0], take_images(output)[0], {})
         body.encode()  # for its size, which keeps a large draft off the event loop
         return (await self._echoes.judge(placement.branch, body, session.now)).verdict
+
+
+def _thread_of(turn: TurnOrRoot | None) -> ThreadOf | None:
+    return None if turn is None or turn == "root" else ThreadOf(turn)

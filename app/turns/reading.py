@@ -43,7 +43,9 @@ async def list_threads(history: History, ref: SessionRef, paging: Paging) -> Pag
     """In the order of their start. One whose turns are all forgotten is left out."""
     session = await history.session(ref)
     session.require_saved()
-    rows = await history.database.fetch(f"{_THREADS} AND {paging.sql('position', '$2')}", session.id, paging.bound)
+    rows = await history.database.fetch(
+        f"{_THREADS} AND {paging.sql('position', '$2')}", session.id, paging.bound
+    )
     threads: list[ThreadJson] = [
         {
             "id": str(row["id"]),
@@ -77,7 +79,9 @@ async def list_turns(
     )
 
 
-async def visible_messages(history: History, ref: SessionRef, last: int | None, thread_id: UUID | None = None) -> list[Message]:
+async def visible_messages(
+    history: History, ref: SessionRef, last: int | None, thread_id: UUID | None = None
+) -> list[Message]:
     session = await _saved_session(history, ref, thread_id)
     newest_first: list[Message] = []
     through_depth = DEEPEST

@@ -67,22 +67,7 @@ class Submission:
             session = await in_thread(database, session, earlier.thread_id)
             if not _may_reopen(earlier, session):
                 return Plan(await self._replay(session, earlier))
-        elif isinstance(request.parent_id, UUID):
-            session = await self._in_thread_of_parent(session, request.parent_id)
-        may_choose = earlier is None and request.thread is None and request.parent_id is None
-        if self.routing is None or not may_choose:  # its thread is known, so waiting needs no placement
-            await self._require_free(session)
-
-        session, placement = await self._place(session, may_choose)
-        others = await self._interrupted_threads(session)
-        if may_choose and not session.is_thread_saved:
-            for other in others:
-                if await resends_open_turn(self.history, other, request, placement):
-                    session, placement = other, placement._replace(branch=await branch_at(database, other, None))
-                    break
-        if self.routing is not None and may_choose:
-            await self._require_free(session)
-
+        session, placement, others = await self._find_free_place(session, is_retry=earlier is not None)
         self.check_count(len(placement.input) + len(request.output or ()))
         if not placement.input and request.output == []:
             raise InvalidRequest(
@@ -92,8 +77,7 @@ class Submission:
         turn_id = earlier.id if earlier else new_turn_id()
         parent, new_input = placement.branch.tip, placement.input
         for other in others:
-            if other.thread_id != session.thread_id:
-                change.turns.append(await interrupt_beside(self.history, other, turn_id, self.digests))
+            change.turns.append(await interrupt_beside(self.history, other, turn_id, self.digests))
         open_turn = session.open_turn
         if open_turn and not open_turn.is_live:
             change.lapsed_turn_id = open_turn.id
@@ -133,8 +117,29 @@ class Submission:
             change.branch = placement.branch
         return Plan(result, change)
 
+    async def _find_free_place(
+        self, session: Session, is_retry: bool
+    ) -> tuple[Session, Placement, list[Session]]:
+        """The turn's thread and place, and the other threads that it interrupts. Raises if it must wait."""
+        request = self.request
+        if isinstance(request.parent_id, UUID) and not is_retry:
+            session = await self._in_thread_of_parent(session, request.parent_id)
+        may_choose = self.routing is not None and not (is_retry or request.thread or request.parent_id)
+        if not may_choose:  # waiting then needs no placement
+            await self._require_free(session)
+        session, placement = await self._place(session, may_choose)
+        busy = await self._interrupted_threads(session)
+        if may_choose:
+            await self._require_free(session)
+            for other in () if session.is_thread_saved else busy:
+                if await resends_open_turn(self.history, other, request, placement):
+                    root = await branch_at(self.history.database, other, None)
+                    session, placement = other, placement._replace(branch=root)
+                    break
+        return session, placement, [other for other in busy if other.thread_id != session.thread_id]
+
     async def _place(self, session: Session, may_choose: bool) -> tuple[Session, Placement]:
-        """The thread that the turn goes to, and its place there. It stays in `session`'s unless it may choose."""
+        """The turn's thread and its place there. Unless it may choose, that is `session`'s thread."""
         request = self.request
         branch = await named_branch(self.history.database, session, request.parent_id)
         return session, await place_input(self.history, branch, session, request.input, request.history)
@@ -169,7 +174,9 @@ class Submission:
         await require_row(self.history.database, session.id, parent_id)
         found = await in_thread(self.history.database, session, ThreadOf(parent_id))
         if self.request.thread not in (None, found.thread_name):
-            raise InvalidRequest("`parent_id` is a turn of another thread than `thread`. Leave one of them out.")
+            raise InvalidRequest(
+                "`parent_id` is a turn of another thread than `thread`. Leave one of them out."
+            )
         return found
 
     async def _earlier_attempt(self, session: Session) -> TurnRow | None:

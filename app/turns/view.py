@@ -74,7 +74,14 @@ class TurnResult:
         is_first_with_images = bool(self.row.image_hashes) and not self.session.id
         session = await history.session(self.session.ref) if is_first_with_images else self.session
         parent_ids = await _visible_parent_ids(history, session, [self.row])
-        turn = await _turn_json(history, session, self.row, self.body, parent_ids, await _ignored_ids(history, session, [self.row]))
+        turn = await _turn_json(
+            history,
+            session,
+            self.row,
+            self.body,
+            parent_ids,
+            await _ignored_ids(history, session, [self.row]),
+        )
         if self.lease_id is not None:
             turn["lease_id"] = self.lease_id
         if self.context is not None:
@@ -126,7 +133,12 @@ async def _ignored_ids(history: History, session: Session, rows: Sequence[TurnRo
 
 
 async def _turn_json(
-    history: History, session: Session, row: TurnRow, body: Body, visible_parent_ids: set[UUID | None], ignored: frozenset[UUID]
+    history: History,
+    session: Session,
+    row: TurnRow,
+    body: Body,
+    visible_parent_ids: set[UUID | None],
+    ignored: frozenset[UUID],
 ) -> TurnJson:
     sides = await sides_as_sent(history.database, session.id, row, body)
     is_open = row.status == "PROCESSING"

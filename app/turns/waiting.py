@@ -59,7 +59,10 @@ class Waiter:
                 "Another turn is open in this session. Retry later, allow more `wait_seconds`, "
                 'or set `on_busy` to "interrupt".'
             )
-        last_thread_id, self._thread_id = self._thread_id, session.thread_id if session.is_thread_saved else None
+        last_thread_id, self._thread_id = (
+            self._thread_id,
+            session.thread_id if session.is_thread_saved else None,
+        )
         if self._ticket is None:
             await self._take_ticket(session)
         elif monotonic() - self._renewed > _RENEW_SECONDS or self._thread_id != last_thread_id:

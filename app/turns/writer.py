@@ -148,8 +148,6 @@ class SessionWriter:
 async def _lock_and_raise_version(connection: Connection, ref: SessionRef, create: bool) -> None:
     if create:
         await create_conversation(connection, ref)
-    found = await connection.fetchval(
-        f"{_RAISE_VERSION}, shared_version = version + 1 {_OF_SESSION}", *ref
-    )
+    found = await connection.fetchval(f"{_RAISE_VERSION}, shared_version = version + 1 {_OF_SESSION}", *ref)
     if found is None:
         raise SessionNotFound

@@ -130,7 +130,7 @@ async def test_a_bad_line_is_named_and_nothing_is_imported(session, http):
     header, first, second = await lines_of(session)
     broken = [
         (1, [first, second]),
-        (1, [header | {"version": 2}, first, second]),
+        (1, [header | {"version": 3}, first, second]),
         (1, [header | {"policy": {"max_images": -1}}, first, second]),
         (1, [header | {"turn_count": 1}, first]),
         (2, [header, first]),

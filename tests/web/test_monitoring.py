@@ -54,7 +54,6 @@ async def test_metrics_add_up_over_processes_and_name_no_one(keyed):
         api.url, headers={"Authorization": f"Bearer {key}", "Connection": "close"}
     ) as http:
         session = SessionClient(http)
-        # Too few turns for a forecast: a retry that meets a wrong one waits for the lock too.
         for number in (0, 0, 0, 1, 1, 1, 2, 2, 2, 2):
             await session.record(f"And order {number}?", REPLY, key=str(number))
         await session.context()

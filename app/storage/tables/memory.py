@@ -14,7 +14,7 @@ from app.storage.tables.columns import column, conversation_reference, identity
 class MemoryState(SQLModel, table=True):
     """`epoch` rises whenever text is erased. That voids process caches, and what a worker has read.
 
-    The versions are the session's at the last run of each job, which then skips threads that have not changed.
+    The versions are the session's at each job's last run. The next run skips unchanged threads.
     """
 
     __tablename__ = "memory_states"

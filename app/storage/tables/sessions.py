@@ -10,7 +10,7 @@ from app.storage.tables.columns import Timestamp, column, conversation_reference
 
 
 class Conversation(SQLModel, table=True):
-    """A session. Every write raises `version`, and one that bears on all threads notes it in `shared_version`.
+    """A session. Every write raises `version`, and one to all threads notes it in `shared_version`.
 
     A write that was planned at one version is refused if that or its thread's `version` is higher.
     """

@@ -25,8 +25,10 @@ class TurnNotOnBranch(Problem):
     code = "turn_not_on_branch"
 
     def __init__(self) -> None:
-        super().__init__("That turn is on another branch or thread. Switch to its branch with POST …/head first, "
- "and name the turns of one thread at a time.")
+        super().__init__(
+            "That turn is on another branch or thread. Switch to its branch with POST …/head first, "
+            "and name the turns of one thread at a time."
+        )
 
 
 class ToolNotFound(Problem):

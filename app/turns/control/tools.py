@@ -79,7 +79,9 @@ TOOLS = [
 ]
 
 
-async def list_context(history: History, ref: SessionRef, listing: Listing, thread: str | None = None) -> Page[Listed]:
+async def list_context(
+    history: History, ref: SessionRef, listing: Listing, thread: str | None = None
+) -> Page[Listed]:
     branch = await _agents_branch(history.database, await history.session(ref, thread=thread))
     limit = listing.limit or 100
     places = await history.places(

@@ -52,9 +52,13 @@ def stage_export(first: Record, rest: Iterable[Record | BadLine], staging: Stagi
     if staging.head_id and not staging.is_completed(staging.head_id, staging.head_thread_id):
         raise LineInvalid(BadLine(first.line, "`head_id` is no completed turn of this file."))
     for entry in header.threads:
-        thread = StagedThread(reader.new_id(entry.id), entry.name, entry.head_id and reader.new_id(entry.head_id))
+        thread = StagedThread(
+            reader.new_id(entry.id), entry.name, entry.head_id and reader.new_id(entry.head_id)
+        )
         if thread.head_id and not staging.is_completed(thread.head_id, thread.id):
-            raise LineInvalid(BadLine(first.line, "A thread's `head_id` is no completed turn of that thread."))
+            raise LineInvalid(
+                BadLine(first.line, "A thread's `head_id` is no completed turn of that thread.")
+            )
         staging.other_threads.append(thread)
 
 
@@ -102,7 +106,11 @@ class _TurnReader:
         if line.id in self._taken or line.turn_number in self._taken:
             raise LineInvalid(BadLine(record.line, "An earlier line has the same `id` or `turn_number`."))
         if row.parent_id and not self._staging.is_completed(row.parent_id, row.thread_id):
-            raise LineInvalid(BadLine(record.line, "`parent_id` is no completed turn of the same thread on an earlier line."))
+            raise LineInvalid(
+                BadLine(
+                    record.line, "`parent_id` is no completed turn of the same thread on an earlier line."
+                )
+            )
         self._taken |= {line.id, line.turn_number}
         ignored = None if line.ignored_turn_ids is None else list(map(self.new_id, line.ignored_turn_ids))
         details = spend_details(line) | {
