@@ -21,7 +21,9 @@ async def tree_of(session):
     seen = [turns, await session.messages(), *(state[name] for name in ("head_id", "policy", "totals"))]
     text = json.dumps(seen).replace(session.id, "")
     for turn in turns:
-        text = text.replace(turn["id"], f"#{turn['turn_number']}")
+        text = text.replace(turn["id"], f"#{turn['turn_number']}").replace(
+            turn["thread_id"], f"@{turn['turn_number']}"
+        )
     return text
 
 
