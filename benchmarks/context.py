@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from app.context.errors import BudgetTooSmall
 from app.jobs.queue import JobKind
 from app.logs import configure_logging
 from app.messages.shapes import Message, role_of
@@ -56,23 +57,30 @@ async def replay(services: Services, data: Path) -> None:
     for name in _RUN_FILES:
         faulty: list[bool] = []
         kept: list[bool] = []
-        sent = whole = 0
+        sent = whole = refused = 0
         for row in read_rows(data, f"{name}.jsonl"):
             chat, previous, turns = Chat(services), None, _turns(row["messages"])
+            history: list[Message] = []
             for number, (input, output) in enumerate(turns, 1):
                 for budget in _BUDGETS if number % 5 == 0 or number == len(turns) else ():
-                    context = await chat.context(input=input, max_tokens=budget)
-                    faulty.append(bool(faults_in(context, input)))
+                    try:
+                        context = await chat.context(input=input, max_tokens=budget)
+                    except BudgetTooSmall as error:
+                        refused += 1
+                        context = await chat.context(input=input, max_tokens=error.fields["required_tokens"])
+                    faulty.append(bool(faults_in(context, input, history)))
                 await chat.record(input, output)
+                history += [*input, *output]
                 if number % 20 == 0:
                     await chat.work(JobKind.SUMMARIZE)
                 context = await chat.context(max_tokens=_BUDGET, recall_tokens=0)
-                faulty.append(bool(faults_in(context)))
+                faulty.append(bool(faults_in(context, history=history)))
                 sent, whole = sent + context.tokens, whole + context.report.tokens_before
                 if previous is not None and context.report.tokens_before > _BUDGET:
                     kept.append(context.messages[: len(previous)] == previous)
                 previous = context.messages
         print(f"{name}: {sum(faulty)} of {len(faulty):,} prompts over budget or invalid")
+        print(f"{name}: {refused} budgets refused as too small, and raised to what the error asks for")
         print(f"{name}: {1 - sent / whole:.1%} of {whole:,} tokens saved at {_BUDGET:,} a prompt")
         _show(f"{name}: turns that keep the prefix", kept)
 

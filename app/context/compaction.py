@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from app.context.entries import Entry
 from app.context.limits import Limits
-from app.context.oversize import LEAST_MESSAGE_TOKENS, as_plain_text, cut_to
+from app.context.oversize import LEAST_MESSAGE_TOKENS, cut_alone, cut_to
 from app.context.steps import Step, messages_in, tokens_in
 
 KEPT_SHARE = 0.4
@@ -63,7 +63,7 @@ class Compactor:
                     return Window(start, cut)
             elif cut := cut_to(others[dropped:], (tokens - newest.tokens) // (2 if limits.recall else 1)):
                 return Window(start, [*cut, newest])
-        return Window(end - 1, cut_to([newest], limits.room) or [as_plain_text(newest, limits.room)])
+        return Window(end - 1, [cut_alone(newest, limits.room)])
 
     def _all_of(self, first: int, recent: list[Step]) -> Window | None:
         if not self._is_complete:
@@ -105,7 +105,7 @@ class Compactor:
         return older[::-1]
 
     def _shedding_images(self, recent: Sequence[Step]) -> list[Step]:
-        """Oldest first, until they fit. The newest step's images go only if no cut of its text would help."""
+        """Oldest first, until they fit. The last step's images go only if no cut of its text would help."""
         steps, room = list(recent), self._limits.room
         images = [tokens for step in steps for entry in step.entries for tokens in entry.image_tokens]
         if not images or tokens_in(steps) <= room:

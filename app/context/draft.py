@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from operator import attrgetter
 from uuid import UUID
 
@@ -12,6 +13,7 @@ from app.context.overhead import overhead_tokens, schema_host_tokens
 from app.context.plan import Plan, without_unbound_reasoning
 from app.context.request import Context, ContextRequest, Part, Report, Source
 from app.history.branch import Branch
+from app.messages.edits import with_note
 from app.messages.models import DEFAULT_MODEL, family_of
 from app.messages.shapes import Message
 from app.messages.text import text_of
@@ -55,6 +57,7 @@ class Draft:
         ]
         uses_tools = any(entry.role == "tool" for entry in lately)
         return Limits.of(
+            self.budget,
             room,
             self.branch.policy,
             0 if self.request.query == "" else self.request.recall_tokens,
@@ -71,13 +74,12 @@ class Draft:
 
     def finished(self, plan: Plan, notes: Notes) -> Context:
         """Stored messages still hold placeholders for their images."""
-        summary, recall = ([note] if note else [] for note in (notes.summary, notes.recall))
-        planned = [*summary, *plan.earlier, *recall, *plan.newest]
-        entries = planned
+        entries = planned = _with_notes(plan, notes)
         if any(entry.is_signed for entry in planned):
             entries = without_unbound_reasoning(planned, plan.leaves_out)
-        sources = [Source("system", entry.tokens, None, entry.index) for entry in self.system]
-        sources += [_source(entry, notes) for entry in entries]
+        messages, sources = _joined(entries, notes)
+        messages[:0] = [entry.message for entry in self.system]
+        sources[:0] = [Source("system", entry.tokens, None, entry.index) for entry in self.system]
         turn_ids = dict.fromkeys(entry.place.id for entry in entries if entry.place)
         hosts_schemas = bool(entries) and entries[0].role == "system"
         fixed_tokens = self.fixed_tokens - (self._host_tokens if hosts_schemas else 0)
@@ -92,8 +94,39 @@ class Draft:
             exact_count=self.family.exact,
             sources=sources,
         )
-        messages = [entry.message for entry in (*self.system, *entries)]
         return Context(messages, fixed_tokens + sum(entry.tokens for entry in entries), self.budget, report)
+
+
+def _with_notes(plan: Plan, notes: Notes) -> list[Entry]:
+    entries = list(plan.entries)
+    opening = next((n for n, entry in enumerate(entries) if entry.role != "system"), len(entries))
+    if notes.recall:
+        host = plan.recall_host
+        entries.insert(entries.index(host) if host else opening, notes.recall)
+    if notes.summary:
+        entries.insert(opening, notes.summary)
+    return entries
+
+
+def _joined(entries: Sequence[Entry], notes: Notes) -> tuple[list[Message], list[Source]]:
+    """A note opens the message after it, unless that is a reply. Joining never adds to their tokens."""
+    messages, sources = [], []
+    waiting: list[Entry] = []
+    for entry, following in zip_longest(entries, entries[1:]):
+        joins = entry.joins_next or entry in (notes.summary, notes.recall)
+        if joins and following and following.role in ("user", "tool"):
+            waiting.append(entry)
+            continue
+        message, source = entry.message, _source(entry, notes)
+        if waiting:
+            text = "\n\n".join(text_of(joined.message) for joined in waiting)
+            message = with_note(message, text, before=True)
+            source.joined = [_source(joined, notes) for joined in waiting]
+            source.tokens += sum(joined.tokens for joined in waiting)
+            source.changed, waiting = True, []
+        messages.append(message)
+        sources.append(source)
+    return messages, sources
 
 
 def _source(entry: Entry, notes: Notes) -> Source:

@@ -5,14 +5,16 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from app.history.bodies import Body
 from app.history.branch import Place, Turn
 from app.messages import edits
 from app.messages.calls import answered_call_id, calls_of
-from app.messages.images import images_of
+from app.messages.images import attachments_of, images_of
 from app.messages.models import ModelFamily
 from app.messages.reasoning import has_signed_reasoning, is_reasoning_item
+from app.messages.replies import as_resent, is_empty_reply
 from app.messages.shapes import Message, Role, role_of
-from app.messages.tokens import message_tokens
+from app.messages.tokens import file_tokens, message_tokens, reasoning_tokens
 
 _FOLDED_RESULT_CHARS = 120
 _FOLDED_ARGUMENT_CHARS = 200
@@ -22,7 +24,8 @@ _FOLDED_ARGUMENT_CHARS = 200
 class Entry:
     """Shared between requests. One with an `index` but no `place` is part of the newest input.
 
-    `position` is the number of tokens before it on its branch, hidden turns included.
+    `position` is the number of tokens before it on its branch, hidden turns included. One that `joins_next`
+    goes into the prompt as the first paragraph of the message after it.
     """
 
     message: Message
@@ -34,6 +37,10 @@ class Entry:
     changed: bool = False
     is_cut: bool = False
     images_removed: int = 0
+    is_empty_reply: bool = False
+    joins_next: bool = False
+    keeps_attachments: bool = False
+    keeps_reasoning: bool = False
 
     role: Role = field(init=False)
     tokens: int = field(init=False)
@@ -61,6 +68,13 @@ class Entry:
         self.is_signed = has_signed_reasoning(message)
         self._variants = {}
 
+    @property
+    def uncut_tokens(self) -> int:
+        """The share of `tokens` that no cut of its text takes away."""
+        tokens = file_tokens(self.message, self.family) if self.keeps_attachments else 0
+        tokens += reasoning_tokens(self.message, self.family) if self.keeps_reasoning else 0
+        return sum(self.image_tokens) + int(tokens * self.family.margin)
+
     def rewritten(self, message: Message, *, is_cut: bool = False) -> "Entry":
         if message is self.message:
             return self
@@ -69,8 +83,19 @@ class Entry:
     def as_parallel_result(self) -> "Entry":
         return self._variant("parallel", partial(replace, self, in_parallel=True))
 
+    def joining_next(self) -> "Entry":
+        return self._variant("joining", partial(replace, self, joins_next=True))
+
+    def keeping_attachments(self) -> "Entry":
+        return replace(self, keeps_attachments=True) if attachments_of(self.message) else self
+
+    def keeping_reasoning(self) -> "Entry":
+        if self.role != "assistant":
+            return self
+        return self._variant("in progress", partial(replace, self, keeps_reasoning=True))
+
     def with_newest_images(self, count: int) -> "Entry":
-        if (excess := len(self.image_tokens) - count) <= 0:
+        if self.keeps_attachments or (excess := len(self.image_tokens) - count) <= 0:
             return self
         return self._variant(count, partial(self._without_images, excess))
 
@@ -112,6 +137,12 @@ def entries_of(
 
 def entries_of_turn(turn: Turn, family: ModelFamily) -> list[Entry]:
     place = turn.place
-    return turn.body.memo(
-        family, lambda _: entries_of(turn.messages, family, place.tokens_through - place.tokens, place)
-    )
+
+    def read(body: Body) -> list[Entry]:
+        messages = [*body.input, *map(as_resent, body.output)]
+        entries = entries_of(messages, family, place.tokens_through - place.tokens, place)
+        for entry in entries[len(body.input) :]:
+            entry.is_empty_reply = is_empty_reply(entry.message)
+        return entries
+
+    return turn.body.memo(family, read)

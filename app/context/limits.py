@@ -20,6 +20,7 @@ class Limits:
     None of them depends on what the workers have done, so neither does the window.
     """
 
+    budget: int
     room: int
     window: int
     summary: int
@@ -27,7 +28,9 @@ class Limits:
     policy: Policy
 
     @classmethod
-    def of(cls, room: int, policy: Policy, recall_tokens: int | None, *, recall_leads: bool) -> "Limits":
+    def of(
+        cls, budget: int, room: int, policy: Policy, recall_tokens: int | None, *, recall_leads: bool
+    ) -> "Limits":
         """A question in a conversation needs recall most. An agent at work needs its last steps more."""
         recall = _DEFAULT_RECALL_TOKENS if recall_tokens is None else recall_tokens
         share = _CONVERSATION_RECALL_SHARE if recall_leads or recall_tokens else _AGENT_RECALL_SHARE
@@ -37,7 +40,7 @@ class Limits:
             policy.summary_target_tokens + SUMMARY_FRAME_TOKENS,
             max(int(rest * _MOST_SUMMARY_SHARE), least_summary),
         )
-        return cls(room, max(0, rest - summary), summary, recall, policy)
+        return cls(budget, room, max(0, rest - summary), summary, recall, policy)
 
     @property
     def all_messages(self) -> int:
@@ -46,6 +49,6 @@ class Limits:
 
     @property
     def window_messages(self) -> int:
-        """The summary and the excerpts are messages too, but the most recent ones come before them."""
+        """The summary may need a message of its own, but the most recent ones come before it."""
         least = min(self.all_messages, max(1, self.policy.keep_recent_messages))
-        return max(least, self.all_messages - (2 if self.recall else 1))
+        return max(least, self.all_messages - 1)

@@ -17,7 +17,7 @@ _ATTEMPTS = 6
 def cut_to(steps: Sequence[Step], tokens: int) -> list[Step] | None:
     """Small messages stay whole, and the large ones share the rest equally. None if they can't."""
     entries = [entry for step in steps for entry in step.entries]
-    left = tokens - sum(sum(entry.image_tokens) for entry in entries)
+    left = tokens - sum(entry.uncut_tokens for entry in entries)
     cut: dict[Entry, Entry] = {}
     for done, entry in enumerate(sorted(entries, key=_text_tokens)):
         share = left // (len(entries) - done)
@@ -29,8 +29,17 @@ def cut_to(steps: Sequence[Step], tokens: int) -> list[Step] | None:
     return result if tokens_in(result) <= tokens else None
 
 
-def as_plain_text(step: Step, tokens: int) -> Step:
-    """For a step whose bare structure is too large, such as hundreds of parallel calls. It may not fit."""
+def cut_alone(step: Step, tokens: int) -> Step:
+    """The newest step, when nothing else is left. It may not fit."""
+    if cut := cut_to([step], tokens):
+        return cut[0]
+    if any(entry.keeps_attachments for entry in step.entries):
+        return step.map(lambda entry: _cut_entry(entry, LEAST_MESSAGE_TOKENS))
+    return _as_plain_text(step, tokens)
+
+
+def _as_plain_text(step: Step, tokens: int) -> Step:
+    """For a step whose bare structure is too large, such as hundreds of parallel calls."""
     last = step.entries[-1]
     texts = (searchable_text(entry.message) for entry in step.entries)
     text = "\n".join(text for text in texts if text) or "[message removed]"
@@ -43,11 +52,11 @@ def as_plain_text(step: Step, tokens: int) -> Step:
 
 
 def _cut_entry(entry: Entry, tokens: int) -> Entry:
-    """To `tokens` beside its images, or as near as it gets."""
+    """To `tokens` beside what is never cut, or as near as it gets."""
     if _text_tokens(entry) <= tokens:
         return entry
     bare = _shortened(entry, 0, keep_attachments=True)
-    if not (keep_attachments := _text_tokens(bare) <= tokens):
+    if not (keep_attachments := entry.keeps_attachments or _text_tokens(bare) <= tokens):
         bare = _shortened(entry, 0, keep_attachments=False)
     spare = tokens - _text_tokens(bare)
     chars = spare * _GENEROUS_CHARS_PER_TOKEN
@@ -61,8 +70,11 @@ def _cut_entry(entry: Entry, tokens: int) -> Entry:
 
 
 def _shortened(entry: Entry, chars: int, keep_attachments: bool) -> Entry:
-    return entry.rewritten(shortened(entry.message, chars, keep_attachments=keep_attachments), is_cut=True)
+    message = shortened(
+        entry.message, chars, keep_attachments=keep_attachments, keep_reasoning=entry.keeps_reasoning
+    )
+    return entry.rewritten(message, is_cut=True)
 
 
 def _text_tokens(entry: Entry) -> int:
-    return entry.tokens - sum(entry.image_tokens)
+    return entry.tokens - entry.uncut_tokens

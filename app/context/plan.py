@@ -1,23 +1,28 @@
 """What a prompt keeps of its history, and the report on it. Pure."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from uuid import UUID
 
-from app.context.compaction import Compactor, with_newest_images
+from app.context.alternation import alternating, opener_tokens, opens_with_reply
+from app.context.compaction import Compactor, Window, with_newest_images
 from app.context.entries import Entry
+from app.context.errors import BudgetTooSmall
 from app.context.limits import Limits
-from app.context.steps import Step, steps_of, tokens_in
+from app.context.steps import Step, messages_in, step_of, steps_of, tokens_in
 from app.context.tail import Tail
 from app.context.window import choose_window
 from app.history.branch import Branch, Place, Turn
+from app.messages.edits import as_user_message, takes_text, without_text
 from app.messages.reasoning import without_reasoning
 from app.messages.text import text_of
 
 
 @dataclass(slots=True)
 class Plan:
-    """Recalled excerpts go between `earlier` and `newest`.
+    """`newest` is the input, or with none the recent messages. `tokens` includes `opener_tokens`, which are
+    set aside for the user message that must stand before a window that opens with a reply.
 
     If something is left out, `summarised` is the last turn that is left out whole, and `opening` the turn in
     which the window starts, at the message `start_index`. With no `opening` it starts in the input.
@@ -27,6 +32,7 @@ class Plan:
     newest: list[Entry]
     limits: Limits
     tokens: int
+    opener_tokens: int
     tokens_before: int
     saw_everything: bool
     leaves_out: bool = False
@@ -45,6 +51,13 @@ class Plan:
             (entry.place.depth, entry.index or 0) for entry in self.entries if entry.is_cut and entry.place
         ]
 
+    @property
+    def recall_host(self) -> Entry | None:
+        """The message that excerpts join. It is late in the prompt, because they change with each query."""
+        asked = (entry for entry in self.newest if entry.role == "user")
+        given = (entry for entry in reversed(self.entries) if entry.role in ("user", "tool"))
+        return next((entry for entry in chain(asked, given) if takes_text(entry.message)), None)
+
     def start_on(self, branch: Branch) -> tuple[int, int]:
         """The depth and index of the window's first message."""
         if not self.leaves_out:
@@ -55,36 +68,127 @@ class Plan:
 def plan_window(
     tail: Tail, input: Sequence[Entry], limits: Limits, checkpoint: float, muted: Collection[UUID]
 ) -> Plan:
-    stored = _without_replies(tail.entries, muted) if muted else tail.entries
-    whole = steps_of([*stored, *input])
-    if input and not (whole and _holds_input(whole[-1])):
-        whole = steps_of([*stored, *map(_as_user_text, input)])
-    steps = with_newest_images(whole, limits.policy.max_images)
-    window = choose_window(steps, tail.is_complete, limits, checkpoint, len(input))
-    if not input and tokens_in(window.steps) > limits.room:
-        window.steps.clear()
+    whole = _whole_history(tail, input, muted)
+    steps = with_newest_images(_with_newest_as_one(whole, limits), limits.policy.max_images)
+    window, opener = _window_of(steps, tail, limits, checkpoint, len(input))
+    tokens = tokens_in(window.steps) + opener
+    if tokens > limits.room:
+        if attachments := sum(e.uncut_tokens for s in window.steps for e in s.entries if e.keeps_attachments):
+            raise BudgetTooSmall(limits.budget - limits.room + tokens, limits.budget, attachments)
+        if not input:
+            window.steps.clear()
+            tokens = opener = 0
     split = _newest_start(window.steps, bool(input), limits)
     earlier, newest = (
         [e for step in part for e in step.entries] for part in (window.steps[:split], window.steps[split:])
     )
-    plan = Plan(earlier, newest, limits, tokens_in(window.steps), tokens_in(whole), tail.is_complete)
+    plan = Plan(earlier, newest, limits, tokens, opener, tokens_in(whole), tail.is_complete)
     if window.steps and (window.start or not tail.is_complete):
-        _mark_start(plan, steps[window.start].entries[0], tail.turns)
+        firsts = (step.entries[0] for step in steps[window.start :])
+        _mark_start(plan, next(entry for entry in firsts if entry.index is not None), tail.turns)
     return plan
 
 
 def without_unbound_reasoning(entries: Sequence[Entry], after_change: bool) -> list[Entry]:
-    """A signature covers all that came before it, so it is void once any of that is changed or hidden."""
+    """A signature may cover all that came before it, and is then void once that is changed or hidden.
+
+    The calls in progress keep theirs, since providers refuse them without it.
+    """
     result, depth = [], None
     for entry in entries:
         if entry.place:
             after_change |= entry.place.depth > (depth or 0) + 1
             depth = entry.place.depth
-        after_change |= entry.changed or entry.index is None
-        result.append(
-            entry.rewritten(without_reasoning(entry.message)) if entry.is_signed and after_change else entry
-        )
+        after_change |= entry.changed or entry.joins_next or entry.index is None
+        is_void = entry.is_signed and after_change and not entry.keeps_reasoning
+        result.append(entry.rewritten(without_reasoning(entry.message)) if is_void else entry)
     return result
+
+
+def _whole_history(tail: Tail, input: Sequence[Entry], muted: Collection[UUID]) -> list[Step]:
+    """All that was read and the input, as steps that a provider accepts."""
+    stored = [entry for entry in tail.entries if not entry.is_empty_reply]
+    stored = _without_replies(stored, muted) if muted else stored
+    input = _keeping_newest_attachments(input)
+    steps = steps_of(_keeping_current_reasoning([*stored, *input]))
+    reworded: set[Entry] = set()
+    if input and not (steps and _holds_input(steps[-1])):
+        as_text = [_as_user_text(entry) for entry in input]
+        reworded = set(as_text).difference(input)
+        steps = steps_of([*stored, *as_text])
+    lengths = {turn.place.depth: len(turn.body.input) + len(turn.body.output) for turn in tail.turns}
+    input_depth = tail.branch.depth + 1
+
+    def were_neighbours(before: Entry | None, after: Entry) -> bool:
+        depth = after.place.depth if after.place else input_depth
+        if before is None:
+            return not tail.is_complete or (depth, after.index) == (1, 0)
+        if before.index is None or after in reworded:
+            return False
+        following = before.place.depth if before.place else input_depth, before.index + 1
+        if following[1] == lengths.get(following[0]):
+            following = following[0] + 1, 0
+        return (depth, after.index) == following
+
+    return alternating(steps, were_neighbours)
+
+
+def _keeping_newest_attachments(input: Sequence[Entry]) -> list[Entry]:
+    """An input may be a whole history. Its newest part is what the model has not answered yet."""
+    entries, has_begun = list(input), False
+    for index in reversed(range(len(entries))):
+        if entries[index].role in ("user", "tool"):
+            entries[index], has_begun = entries[index].keeping_attachments(), True
+        elif entries[index].role == "assistant" and has_begun:
+            break
+    return entries
+
+
+def _keeping_current_reasoning(entries: list[Entry]) -> list[Entry]:
+    """That of all the steps since the last user message, if tools are at work in them."""
+    start = len(entries)
+    while start and entries[start - 1].role != "user":
+        start -= 1
+    if any(entry.call_ids for entry in entries[start:]):
+        entries[start:] = [entry.keeping_reasoning() for entry in entries[start:]]
+    return entries
+
+
+def _with_newest_as_one(steps: list[Step], limits: Limits) -> list[Step]:
+    """An input of several messages stays together if it fits, or if attachments could be left out."""
+    start = len(steps)
+    while start and _holds_input(steps[start - 1]) and steps[start - 1].entries[-1].role != "assistant":
+        start -= 1
+        if steps[start].entries[0].role == "assistant":
+            break
+    if tokens_in(steps[start:]) > limits.room or messages_in(steps[start:]) > limits.all_messages:
+        start = len(steps)
+    pinned = (n for n, step in enumerate(steps) if any(entry.keeps_attachments for entry in step.entries))
+    start = min(start, next(pinned, start))
+    if start >= len(steps) - 1:
+        return steps
+    return [*steps[:start], step_of([entry for step in steps[start:] for entry in step.entries])]
+
+
+def _window_of(
+    steps: Sequence[Step], tail: Tail, limits: Limits, checkpoint: float, input_messages: int
+) -> tuple[Window, int]:
+    """Also the tokens to set aside for a user message before it, if it opens with a reply."""
+
+    def choose(within: Limits) -> tuple[Window, int]:
+        window = choose_window(steps, tail.is_complete, within, checkpoint, input_messages)
+        if tail.is_complete and not window.start:
+            return window, 0
+        while messages_in(window.steps) >= limits.all_messages and opens_with_reply(window.steps[:-1]):
+            window = Window(window.start + 1, window.steps[1:])
+        return window, opener_tokens(window.steps, tail.family)
+
+    window, opener = choose(limits)
+    if opener and tokens_in(window.steps) + opener > limits.room:
+        return choose(
+            replace(limits, room=limits.room - opener, window=min(limits.window, limits.room - opener))
+        )
+    return window, opener
 
 
 def _without_replies(entries: Sequence[Entry], turn_ids: Collection[UUID]) -> list[Entry]:
@@ -98,7 +202,7 @@ def _without_replies(entries: Sequence[Entry], turn_ids: Collection[UUID]) -> li
         ):
             kept.append(entry)
         elif entry.call_ids:
-            kept.append(entry.rewritten(entry.message | {"content": None}))
+            kept.append(entry.rewritten(without_text(entry.message)))
     return kept
 
 
@@ -106,8 +210,7 @@ def _as_user_text(entry: Entry) -> Entry:
     """The newest input always goes in, even if it only answers calls that are hidden by now."""
     if entry.answers is None:
         return entry
-    text = f"[The result of a tool call that is not shown]\n{text_of(entry.message)}"
-    return entry.rewritten({"role": "user", "content": text})
+    return entry.rewritten(as_user_message(entry.message, "[The result of a tool call that is not shown]"))
 
 
 def _holds_input(step: Step) -> bool:

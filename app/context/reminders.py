@@ -44,26 +44,28 @@ class Reminders:
         if not plan.saw_everything:
             notes.history_tokens = round((draft.end_position - outline.hidden_tokens) * draft.family.margin)
         muted_depths = await self._depths_of(muted)
-        tokens, messages = limits.room - plan.tokens, limits.all_messages - len(plan.entries)
+        tokens = limits.room - plan.tokens + plan.opener_tokens
 
-        if plan.leaves_out and messages > 0:
-            allowance = min(tokens, limits.summary)
+        if plan.leaves_out:
+            allowance = max(min(tokens, limits.summary), plan.opener_tokens)
             if notes.history_tokens < (branch.policy.summary_token_threshold or 0):
                 notes.summary = summary_note([], allowance, draft.family)
             else:
                 notes.summary = await self._summaries.before(plan, draft, outline, allowance, muted_depths)
         if notes.summary:
-            tokens, messages = tokens - notes.summary.tokens, messages - 1
+            tokens -= notes.summary.tokens
             if plan.summarised and not is_bare_marker(notes.summary):
                 notes.summary_through_turn = plan.summarised.turn_number
 
         tokens = min(tokens, limits.recall)
-        if tokens >= _LEAST_RECALL_TOKENS and messages > 0:
+        if tokens >= _LEAST_RECALL_TOKENS:
             scope = Scope(plan.start_on(branch), shortened, muted_depths)
             query = self._recall.begin(query) if isinstance(query, str) else query
             found = await self._recall.search(branch, outline, scope, query, tokens)
+            host = plan.recall_host
             notes.recall, used = await run_sized(
-                tokens * _WORK_PER_TOKEN, partial(recall_note, found, plan.entries, tokens, draft.family)
+                (tokens + (host.tokens if host else 0)) * _WORK_PER_TOKEN,
+                partial(recall_note, found, plan.entries, host, tokens, draft.family),
             )
             notes.recalled_turn_ids = list(dict.fromkeys(passage.place.id for passage in used))
         return notes

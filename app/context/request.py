@@ -60,6 +60,7 @@ class SourceJson(TypedDict):
     changed: bool
     part: Part
     tokens: int
+    joined: list["SourceJson"]
 
 
 class ReportJson(TypedDict):
@@ -83,13 +84,17 @@ class ContextJson(TypedDict):
 
 @dataclass(slots=True)
 class Source:
-    """Where one message of the prompt came from. `index` counts through a turn's input, then its output."""
+    """Where one message of the prompt came from. `index` counts through a turn's input, then its output.
+
+    `joined` is what was put at the start of the message, such as the summary. `tokens` includes it.
+    """
 
     part: Part
     tokens: int
     turn_id: UUID | None = None
     index: int | None = None
     changed: bool = False
+    joined: list["Source"] = field(default_factory=list)
 
     def to_json(self) -> SourceJson:
         return {
@@ -98,6 +103,7 @@ class Source:
             "changed": self.changed,
             "part": self.part,
             "tokens": self.tokens,
+            "joined": [source.to_json() for source in self.joined],
         }
 
 

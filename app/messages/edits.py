@@ -6,8 +6,8 @@ from typing import Any
 from app.messages import codec
 from app.messages.calls import calls_of
 from app.messages.cuts import cut_middle, one_line
-from app.messages.images import body_key, is_image, parts_of
-from app.messages.reasoning import without_reasoning
+from app.messages.images import attachments_of, body_key, is_image, parts_of
+from app.messages.reasoning import is_reasoning_part, without_reasoning
 from app.messages.shapes import Message
 from app.messages.text import text_of
 
@@ -55,19 +55,36 @@ def as_one_line(result: Message, keep_chars: int) -> Message:
     return result | {body_key(result): one_line(text, keep_chars)}
 
 
-def shortened(message: Message, keep_chars: int, *, keep_attachments: bool) -> Message:
-    """Its text and each call's arguments cut to about `keep_chars`, with no reasoning. Images stay."""
-    message = with_short_arguments(without_reasoning(message), keep_chars)
+def shortened(message: Message, keep_chars: int, *, keep_attachments: bool, keep_reasoning: bool) -> Message:
+    """Its text and each call's arguments cut to about `keep_chars`. Images stay."""
+    message = with_short_arguments(message if keep_reasoning else without_reasoning(message), keep_chars)
     key = body_key(message)
     text = cut_middle(text_of(message), keep_chars)
     if isinstance(message.get(key), str):
         return message | {key: text}
     if not (isinstance(message.get(key), list) and takes_text(message)):
         return message | {"refusal": text} if text and "refusal" in message else message
-    others = [part for part in parts_of(message) if "text" not in part and "refusal" not in part]
+    others = attachments_of(message)
     kept = [part for part in others if keep_attachments or is_image(part)]
     text += _ATTACHMENT_MARKER if len(kept) < len(others) else ""
-    return message | {key: [_text_part(message, text), *kept] if text else kept}
+    texts = [_text_part(message, text)] if text else []
+    return message | {key: [*filter(is_reasoning_part, parts_of(message)), *texts, *kept]}
+
+
+def without_text(reply: Message) -> Message:
+    """Its calls and their reasoning stay."""
+    return reply | {"content": list(filter(is_reasoning_part, parts_of(reply))) or None}
+
+
+def as_user_message(result: Message, heading: str) -> Message:
+    """A tool result's text and attachments, for a prompt that does not hold its call."""
+    text = f"{heading}\n{text_of(result)}"
+    parts = [
+        part | {"type": "input_image"} if part.get("type") == "computer_screenshot" else part
+        for part in attachments_of(result)
+    ]
+    message = {"role": "user", "content": parts}
+    return with_note(message, text, before=True)
 
 
 def with_short_arguments(message: Message, keep_chars: int) -> Message:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from app.messages.image_size import Size, size_of_data_url
+from app.messages.reasoning import is_reasoning_part
 from app.messages.shapes import Message
 
 _IMAGE_TYPES = ("image_url", "input_image", "computer_screenshot", "image")
@@ -34,6 +35,15 @@ class Image(NamedTuple):
 def images_of(message: Message) -> list[Image]:
     """Every image in the message, inline or not, in order."""
     return [_image(part) for part in parts_of(message) if is_image(part)]
+
+
+def attachments_of(message: Message) -> list[dict[str, Any]]:
+    """The parts that are neither text nor reasoning: images, files, sounds and unknown kinds."""
+    return [
+        part
+        for part in parts_of(message)
+        if "text" not in part and "refusal" not in part and not is_reasoning_part(part)
+    ]
 
 
 def inline_image_slots(message: Message) -> list[tuple[dict[str, Any], str]]:

@@ -38,6 +38,8 @@ def without_reasoning(message: Message) -> Message:
         kept = {key: value for key, value in message.items() if key not in ("content", "encrypted_content")}
         return kept | {"summary": []}
     copy = {key: value for key, value in message.items() if key not in _BLOCK_FIELDS + _TEXT_FIELDS}
+    if "reasoning_content" in message and message.get("tool_calls"):
+        copy["reasoning_content"] = ""  # DeepSeek refuses a call without the field, however old
     if message.get("role") is not None and isinstance(message.get("content"), list):
         copy["content"] = [part for part in message["content"] if not is_reasoning_part(part)] or ""
     return copy

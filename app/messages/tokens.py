@@ -56,15 +56,25 @@ def message_tokens(message: Message, family: ModelFamily, *, answers_parallel_ca
     return math.ceil(tokens * family.margin)
 
 
+def file_tokens(message: Message, family: ModelFamily) -> int:
+    """Of the attachments that are no images, without the family's margin."""
+    return sum(_part_tokens(part, family) for part in parts_of(message))
+
+
+def reasoning_tokens(message: Message, family: ModelFamily) -> int:
+    """Without the family's margin."""
+    reasoning, sealed_chars = reasoning_of(message)
+    return text_tokens(reasoning, family) + sealed_chars // _SEALED_CHARS_PER_TOKEN
+
+
 def _beside_the_text(message: Message, family: ModelFamily) -> int:
     calls = calls_of(message)
     tokens = sum(family.images.tokens(image.size, image.low_detail) for image in images_of(message))
-    tokens += sum(_part_tokens(part, family) for part in parts_of(message))
+    tokens += file_tokens(message, family)
     if calls:
         tokens += _calls_tokens(calls, family) + (MESSAGE_FRAMING if text_of(message) else 0)
     if role_of(message) == "assistant":
-        reasoning, sealed_chars = reasoning_of(message)
-        tokens += text_tokens(reasoning, family) + sealed_chars // _SEALED_CHARS_PER_TOKEN
+        tokens += reasoning_tokens(message, family)
     if message.get("role") is None:
         if not (calls or is_reasoning_item(message) or "output" in message):
             tokens += _json_tokens(message, family)

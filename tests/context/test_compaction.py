@@ -7,7 +7,7 @@ from app.context.errors import BudgetTooSmall
 from app.context.request import ContextRequest
 from app.turns.control.ignoring import set_ignored
 from tests.context.samples import assistant, calls, filler, item_step, picture, result, small_talk, user
-from tests.support.prompts import faults_in, text_in
+from tests.support.prompts import faults_in, shares_in, text_in
 
 
 async def tool_run(chat, steps, words):
@@ -81,7 +81,7 @@ async def test_the_summary_ends_where_the_window_starts(chat):
     turns = await small_talk(chat, 30)
     context = await chat.context(max_tokens=600, recall_tokens=0)
     assert context.report.turn_ids == [turn.id for turn in turns[context.report.summary_through_turn :]]
-    assert (context.messages[0]["role"], context.report.sources[0].part) == ("user", "summary")
+    assert (context.messages[0]["role"], shares_in(context)[0].part) == ("user", "summary")
     await chat.set_policy(max_messages=7)
     assert 5 <= len((await chat.context(max_tokens=100_000)).messages) <= 7
 
@@ -128,6 +128,7 @@ async def test_stray_results_go_and_unanswered_calls_get_a_placeholder(chat):
         "assistant",
         "a",
         "b",
+        "assistant",
         "user",
         "assistant",
     ]
@@ -138,7 +139,7 @@ async def test_an_ignored_call_leaves_no_stray_result(chat):
     asked = await chat.record("Go.", [calls("a")])
     await chat.record([result("a", "secret outcome")], "Done.")
     await chat.change(set_ignored, turn_ids=[asked.id], ignored=True)
-    assert (await chat.context()).messages == [assistant("Done.")]
+    assert (await chat.context()).messages == [user("[Earlier messages are left out.]"), assistant("Done.")]
     newest = (await chat.context(input=[result("a", "late outcome")])).messages[-1]
     assert newest["role"] == "user" and "late outcome" in newest["content"]
 

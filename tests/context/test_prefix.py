@@ -3,6 +3,7 @@ from itertools import pairwise
 from app.services import Services
 from tests.context.samples import filler, small_talk
 from tests.support.chats import Chat
+from tests.support.prompts import shares_in, text_in
 
 
 async def test_most_turns_only_append_to_the_prompt(chat):
@@ -38,6 +39,6 @@ async def test_a_whole_history_in_one_turn_is_windowed_too(chat):
     unstored = await chat.context(input=messages, max_tokens=1000)
     await chat.record(messages, "Noted.")
     stored = await chat.context(input="What is the vault code?", max_tokens=1000)
-    assert unstored.messages[-4:] == messages[-4:] and unstored.report.sources[0].part == "summary"
-    assert [source.part for source in stored.report.sources[-2:]] == ["recall", "input"]
-    assert "7781-Quartz" in stored.messages[-2]["content"]
+    assert unstored.messages[-4:] == messages[-4:] and shares_in(unstored)[0].part == "summary"
+    assert [source.part for source in shares_in(stored)[-2:]] == ["recall", "input"]
+    assert "7781-Quartz" in text_in(stored, "recall")

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from app.context.errors import BudgetTooSmall
+from app.context.request import ContextRequest
 from app.messages.images import images_of
 from app.messages.tokens import count_messages
 from app.turns.control.ignoring import set_ignored
@@ -28,6 +30,62 @@ def random_step(rng, name):
             item_step(name, random_text(rng))[: rng.choice([1, 2, 3, 3, 3])],
         ]
     )
+
+
+def random_exchange(rng, name):
+    """A user message and the steps that answer it, as a strict provider accepts them."""
+    text = random_text(rng)
+    messages = [
+        rng.choice([user(text), user(text), user(text) | {"name": name}, picture(text, size=(64, 64))])
+    ]
+    for step in range(rng.choice([0, 0, 1, 4])):
+        ids = [f"{name}-{step}-{n}" for n in range(rng.choice([1, 1, 3]))]
+        thought = filler(rng.random(), rng.choice([5, 150]))
+        reasoning = [
+            {},
+            {"reasoning_content": thought},
+            {"reasoning_details": [{"type": "reasoning.text", "text": thought, "signature": "s"}]},
+            {"content": [{"type": "thinking", "thinking": thought, "signature": "s"}, {"text": text}]},
+        ]
+        messages += [calls(*ids) | rng.choice(reasoning), *(result(id, random_text(rng)) for id in ids)]
+    return [*messages, assistant(rng.choice([None, random_text(rng), filler(name)]), annotations=[])]
+
+
+async def prompt_within(chat, budget, **request):
+    try:
+        return await chat.context(system="Be brief.", max_tokens=budget, **request)
+    except BudgetTooSmall as error:
+        assert "images and files" in str(error)
+        return await chat.context(system="Be brief.", max_tokens=error.fields["required_tokens"], **request)
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_roles_alternate_and_the_reasoning_in_progress_stays(chat, seed):
+    rng = random.Random(seed)
+    await chat.set_policy(
+        keep_recent_messages=rng.choice([0, 4, 9]), max_messages=rng.choice([None, None, 4])
+    )
+    messages = [message for n in range(rng.randint(2, 10)) for message in random_exchange(rng, f"e{n}")]
+    history, input, turn_ids = [], [], []
+    for message in messages:
+        if message["role"] != "assistant":
+            input.append(message)
+            continue
+        if rng.random() < 0.4:
+            budget = rng.choice([300, rng.randint(300, 2000), 8000, 200_000])
+            context = await prompt_within(chat, budget, input=input, model=rng.choice(["gpt-4o", "llama-3"]))
+            assert faults_in(context, input, history) == []
+            assert not any("annotations" in message for message in context.messages)
+        turn_ids.append((await chat.record(input, [message])).id)
+        history, input = [*history, *input, message], []
+        if rng.random() < 0.15:
+            await chat.change(set_ignored, turn_ids=[rng.choice(turn_ids)], ignored=True)
+    for budget in (300, 200_000):
+        request, muted = ContextRequest(max_tokens=budget), turn_ids[::2]
+        context = await chat.services.contexts.build(
+            await chat.branch(), request, [user("And?")], leave_out_replies_of=muted
+        )
+        assert faults_in(context, [user("And?")], history) == []
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -57,8 +115,13 @@ async def test_every_prompt_fits_and_is_valid(chat, seed):
                 [calls("x", "y"), result("x", random_text(rng)), result("y", random_text(rng))],
             ]
         )
-        context = await chat.context(system="Be brief.", input=input, max_tokens=budget, model=model)
+        context = await prompt_within(chat, budget, input=input, model=model)
         assert faults_in(context, input) == []
-        assert count_messages([m for m in context.messages if m.get("role") != "tool"], model) < budget
-        assert sum(len(images_of(message)) for message in context.messages) <= max_images
+        assert (
+            count_messages([m for m in context.messages if m.get("role") != "tool"], model)
+            < context.max_tokens
+        )
+        assert sum(len(images_of(message)) for message in context.messages) <= max(
+            max_images, len(images_of(input[-1]))
+        )
         assert context.report.turn_ids == [turn.id for turn in turns if turn.id in context.report.turn_ids]

@@ -1,11 +1,18 @@
 """Checks a prompt as a provider would, without the product's own grouping."""
 
 import json
+import re
 from itertools import pairwise
 
+_NOTES = {"summary": "conversation_summary", "recall": "recalled_excerpts"}
+_REASONING = ("reasoning_content", "reasoning_details", "thinking_blocks", "encrypted_content")
 
-def faults_in(context, input=()):
-    """What is wrong with a `Context`: its budget, its tool calls, its order or its end."""
+
+def faults_in(context, input=(), history=None):
+    """What is wrong with a `Context`: its budget, its tool calls, its order or its end.
+
+    Given the stored `history`, hidden turns included, it also checks roles and reasoning against it.
+    """
     sources = context.report.sources
     faults = _call_faults(context.messages)
     if not sum(source.tokens for source in sources) < context.tokens <= context.max_tokens:
@@ -13,14 +20,66 @@ def faults_in(context, input=()):
     if len(sources) != len(context.messages):
         faults.append("sources and messages differ in number")
     order = {turn_id: number for number, turn_id in enumerate(context.report.turn_ids)}
-    stored = [(order[source.turn_id], source.index) for source in sources if source.turn_id]
+    stored = [(order[source.turn_id], source.index) for source in shares_in(context) if source.turn_id]
     if any(earlier >= later for earlier, later in pairwise(stored)):
         faults.append("out of order")
     if input and (sources[-1].part, sources[-1].index) != ("input", len(input) - 1):
         faults.append("does not end with the input")
     elif input and not sources[-1].changed and context.messages[-1] != input[-1]:
         faults.append("changed the input without saying so")
+    if input and _attachments(input[-1]) != _attachments(context.messages[-1]):
+        faults.append("lost an attachment of the input")
+    if history is not None:
+        sent = [*history, *input]
+        faults += sorted(role_faults(context.messages) - role_faults(sent))
+        faults += _reasoning_faults(context.messages, sent)
     return faults
+
+
+def shares_in(context):
+    """The sources, with those that joined another message."""
+    return [share for source in context.report.sources for share in (*source.joined, source)]
+
+
+def role_faults(messages):
+    """What a provider that wants roles to alternate would refuse. Responses items may come in runs."""
+    spoken = [message for message in messages if message.get("role") not in ("system", "developer")]
+    faults = {"does not open with a user message"} if spoken and _role(spoken[0]) != "user" else set()
+    for earlier, later in pairwise(spoken):
+        roles = _role(earlier), _role(later)
+        if roles in (("user", "user"), ("tool", "user")) or (
+            earlier.get("role") == later.get("role") == "assistant"
+        ):
+            faults.add("{1} after {0}".format(*roles))
+    return faults
+
+
+def _role(message):
+    return message.get("role") or ("tool" if message["type"].endswith("_output") else "assistant")
+
+
+def _attachments(message):
+    parts = message.get("content")
+    return [part for part in parts if "text" not in part] if isinstance(parts, list) else []
+
+
+def _reasoning_faults(messages, sent):
+    asked = max((n for n, message in enumerate(sent) if message.get("role") == "user"), default=-1)
+    in_progress = {_step_id(message): _reasoning(message) for message in sent[asked + 1 :]}
+    return [
+        f"changed the reasoning of {step}"
+        for message in messages
+        if (step := _step_id(message)) and in_progress.get(step, _reasoning(message)) != _reasoning(message)
+    ]
+
+
+def _step_id(message):
+    return (message.get("tool_calls") or [message])[0].get("id")
+
+
+def _reasoning(message):
+    blocks = [part for part in _attachments(message) if part["type"] == "thinking"]
+    return blocks, [message.get(name) for name in _REASONING]
 
 
 def _call_faults(messages):
@@ -47,8 +106,15 @@ def _call_faults(messages):
 
 def text_in(context, part=None):
     """The prompt, or one part of it, as one string to search."""
-    chosen = zip(context.messages, context.report.sources, strict=True)
-    contents = (message.get("content", message) for message, source in chosen if part in (None, source.part))
-    return "\n".join(
-        text if isinstance(text, str) else json.dumps(text, ensure_ascii=False) for text in contents
-    )
+    contents = (message.get("content", message) for message in context.messages)
+    texts = [text if isinstance(text, str) else json.dumps(text, ensure_ascii=False) for text in contents]
+    if part is None:
+        return "\n".join(texts)
+    chosen = []
+    for text, source in zip(texts, context.report.sources, strict=True):
+        for share in source.joined:
+            if note := share.part in _NOTES and re.search(rf"(?s)<({_NOTES[share.part]})>.*?</\1>", text):
+                chosen += [note[0]] if share.part == part else []
+                text = text.replace(note[0], "")
+        chosen += [text] if source.part == part else []
+    return "\n".join(chosen)

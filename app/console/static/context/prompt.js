@@ -31,9 +31,18 @@ export function partOfTurn(report) {
 function partsOf({ messages, report }) {
   const sourced = messages.map((message, index) => ({ message, ...report.sources[index] }));
   return Object.entries(PARTS).map(([name, label]) => {
-    const items = sourced.filter((item) => item.part === name);
-    return { name, label, items, tokens: items.reduce((sum, item) => sum + item.tokens, 0) };
+    const items = sourced.filter((item) => [item, ...item.joined].some(({ part }) => part === name));
+    return { name, label, items, tokens: tokensOf(items.flatMap(sharesOf).filter(({ part }) => part === name)) };
   });
+}
+
+/** A message's tokens include what joined it, such as the summary. */
+function sharesOf({ part, tokens, joined }) {
+  return [{ part, tokens: tokens - tokensOf(joined) }, ...joined];
+}
+
+function tokensOf(shares) {
+  return shares.reduce((sum, share) => sum + share.tokens, 0);
 }
 
 function bar(parts, budget) {

@@ -1,0 +1,71 @@
+"""Keeps roles alternating where Antiecho leaves messages out or adds its own.
+
+Strict providers want a user message first, then user and assistant in turn, and an assistant message after
+tool results. What the caller put side by side is left as it is.
+"""
+
+from collections.abc import Callable, Sequence
+
+from app.context.entries import Entry
+from app.context.steps import Step, step_of
+from app.messages.images import attachments_of
+from app.messages.models import ModelFamily
+from app.messages.shapes import Role
+
+LEFT_OUT = "[Earlier messages are left out.]"
+_NO_REPLY = "[No reply is shown here.]"
+
+WereNeighbours = Callable[[Entry | None, Entry], bool]
+"""Whether the caller put the second straight after the first. None stands for the start."""
+
+
+def alternating(steps: Sequence[Step], were_neighbours: WereNeighbours) -> list[Step]:
+    """Two user messages become one where they can, since a model may copy a marker in its own voice."""
+    mended: list[Step] = []
+    last: Entry | None = None
+    speaker: Entry | None = None
+    has_gap = False
+    for step in steps:
+        first = step.entries[0]
+        has_gap = has_gap or not were_neighbours(last, first)
+        last = step.entries[-1]
+        if first.role != "system":
+            if has_gap:
+                _bridge(mended, speaker, first)
+            speaker, has_gap = last, False
+        mended.append(step)
+    return mended
+
+
+def opener_tokens(steps: Sequence[Step], family: ModelFamily) -> int:
+    """What the user message costs at least that must stand before a window that opens with a reply."""
+    return marker("user", family).tokens if opens_with_reply(steps) else 0
+
+
+def opens_with_reply(steps: Sequence[Step]) -> bool:
+    roles = (step.entries[0].role for step in steps)
+    return next((role for role in roles if role != "system"), None) == "assistant"
+
+
+def marker(role: Role, family: ModelFamily, position: float = 0) -> Entry:
+    text = LEFT_OUT if role == "user" else _NO_REPLY
+    return Entry({"role": role, "content": text}, family, position=position, changed=True)
+
+
+def _bridge(mended: list[Step], before: Entry | None, after: Entry) -> None:
+    if after.role == "assistant":
+        if before is None or before.role == "assistant":
+            mended.append(step_of([marker("user", after.family, after.position)]))
+    elif before and before.role != "assistant":
+        if before is mended[-1].entries[-1] and _can_join(before, after):
+            mended[-1] = step_of([before.joining_next()])
+        else:
+            mended.append(step_of([marker("assistant", after.family, after.position)]))
+
+
+def _can_join(before: Entry, after: Entry) -> bool:
+    return (
+        before.role == "user"
+        and not attachments_of(before.message)
+        and before.message.get("name") == after.message.get("name")
+    )
