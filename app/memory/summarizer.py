@@ -34,10 +34,11 @@ class Summarizer:
         forced = job.kind == JobKind.SUMMARIZE_NOW
         changes = await changes_since(self._database, job.target, "summarized_version", in_all=forced)
         for thread_id in changes.thread_ids:
-            branch = (await self._history.session(changes.ref, thread=thread_id)).branch
+            session = await self._history.session(changes.ref, thread=thread_id)
+            branch = session.branch
             outline = await read_outline(self._database, branch, branch.depth, rolling=True)
             # A call for a title, say, is not worth a summary of its own.
-            is_forced = forced and (branch.depth > 1 or len(changes.thread_ids) == 1)
+            is_forced = forced and (branch.depth > 1 or thread_id == session.head_thread_id)
             for end in await self._ends_due(branch, outline, is_forced):
                 await self._summarize_through(branch, end, outline.epoch)
         await note_progress(self._database, job.target, "summarized_version", changes.version)

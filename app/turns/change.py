@@ -64,15 +64,18 @@ _QUEUE_WORK = enqueue_sql(
     "SELECT kind, conversation.id FROM conversation,"
     f" unnest(ARRAY{[str(kind) for kind in AFTER_A_CHANGE]}) kind WHERE {_P['on_path']}"
 )
-# A thread is longer than one turn if its head has a parent that is not forgotten.
+# A thread is longer than one turn if its head, or its open turn, has a parent that is not forgotten.
 _TAKES_THE_HEAD = f"""
     {_P["on_path"]} AND thread.name IS NULL AND c.head_thread_id <> thread.id AND (
         EXISTS (SELECT FROM conversation_turns WHERE id = {_P["parent_id"]} AND forget_id IS NULL)
         OR NOT EXISTS (
-            SELECT FROM threads holder
-            JOIN conversation_turns head ON head.id = holder.head_id
-            JOIN conversation_turns parent ON parent.id = head.parent_id
-            WHERE holder.id = c.head_thread_id AND parent.forget_id IS NULL
+            SELECT FROM conversation_turns WHERE forget_id IS NULL AND id = ANY(ARRAY(
+                SELECT head.parent_id FROM threads JOIN conversation_turns head ON head.id = threads.head_id
+                WHERE threads.id = c.head_thread_id
+                UNION ALL
+                SELECT parent_id FROM conversation_turns
+                WHERE conversation_id = $1 AND thread_id = c.head_thread_id AND status = 'PROCESSING'
+            ))
         )
     )
 """

@@ -57,7 +57,7 @@ class Waiter:
         if waited >= self._seconds:
             raise SessionBusy(
                 "Another turn is open in this session. Retry later, allow more `wait_seconds`, "
-                'or set `on_busy` to "interrupt".'
+                'use another `thread`, or set `on_busy` to "interrupt".'
             )
         last_thread_id, self._thread_id = (
             self._thread_id,

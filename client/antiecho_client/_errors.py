@@ -68,7 +68,7 @@ class SessionNotFound(Problem):
 
 
 class SessionBusy(Problem):
-    """Another turn is open in this session. The key is still unused."""
+    """Another turn is open in this thread. The key is still unused."""
 
 
 class IdempotencyKeyReused(Problem):
@@ -77,6 +77,10 @@ class IdempotencyKeyReused(Problem):
 
 class TurnNotFound(Problem):
     """The session has no turn with that id."""
+
+
+class ThreadNotFound(Problem):
+    """The session has no thread with that id."""
 
 
 class TurnInProgress(Problem):

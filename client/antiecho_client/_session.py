@@ -24,6 +24,7 @@ from antiecho_client.types import (
     PromptOptions,
     RecordOptions,
     SessionInfo,
+    ThreadInfo,
     TurnInfo,
     TurnOptions,
     Verdict,
@@ -53,16 +54,25 @@ class _Session:
         *,
         history: Literal["new", "full"] = "new",
         turn_id: str | None = None,
+        thread: str | None = None,
         **options: Unpack[PromptOptions],
     ) -> Context:
         """The next prompt, within its budget, with `input` placed last. Stores nothing."""
-        fields = {"input": input, "history": history, "turn_id": turn_id, **options}
+        fields = {
+            "input": input,
+            "history": history,
+            "turn_id": turn_id,
+            **given({"thread": thread}),
+            **options,
+        }
         return cast(Context, await self._wire.json(Call("POST", f"{self._path}/context", fields)))
 
     @operation
-    async def echo_check(self, output: Messages, *, input: Messages | None = None) -> Verdict:
+    async def echo_check(
+        self, output: Messages, *, input: Messages | None = None, thread: str | None = None
+    ) -> Verdict:
         """Judges a draft. Stores nothing."""
-        fields = {"input": input, "output": output_fields(output)["output"]}
+        fields = {"input": input, "output": output_fields(output)["output"]} | given({"thread": thread})
         return cast(Verdict, await self._wire.json(Call("POST", f"{self._path}/echo-check", fields)))
 
     @operation
@@ -71,16 +81,25 @@ class _Session:
         return cast(SessionInfo, await self._get(""))
 
     @operation
-    async def messages(self, *, last: int | None = None) -> list[Message]:
+    async def messages(self, *, last: int | None = None, thread_id: str | None = None) -> list[Message]:
         """The active branch's visible messages, oldest first and uncompacted."""
-        return cast(list[Message], (await self._get("/messages", last=last))["items"])
+        return cast(list[Message], (await self._get("/messages", last=last, thread=thread_id))["items"])
 
     @operation
     async def turns(
-        self, *, branch: Literal["active", "all"] = "active", **page: Unpack[PageOptions]
+        self,
+        *,
+        branch: Literal["active", "all"] = "active",
+        thread_id: str | None = None,
+        **page: Unpack[PageOptions],
     ) -> Page[TurnInfo]:
         """One page of turns. Pass its `next` as `after` for the following one."""
-        return cast(Page[TurnInfo], await self._get("/turns", branch=branch, **page))
+        return cast(Page[TurnInfo], await self._get("/turns", branch=branch, thread=thread_id, **page))
+
+    @operation
+    async def threads(self, **page: Unpack[PageOptions]) -> Page[ThreadInfo]:
+        """One page of the session's threads. `turns` and `messages` take one's `id` as `thread_id`."""
+        return cast(Page[ThreadInfo], await self._get("/threads", **page))
 
     @operation
     async def get_turn(self, turn_id: str) -> TurnInfo:
@@ -111,9 +130,9 @@ class _Session:
         await self._write("POST", "/head", {"turn_id": turn_id}, key)
 
     @operation
-    async def pop(self, *, key: Key | None = None) -> Message | None:
+    async def pop(self, *, thread: str | None = None, key: Key | None = None) -> Message | None:
         """Takes back the last message, if there is one."""
-        return cast(Message | None, await self._write("POST", "/pop", key=key))
+        return cast(Message | None, await self._write("POST", "/pop", key=key, thread=thread))
 
     @operation
     async def forget(self, *, keep_last: int = 0, key: Key | None = None) -> None:
@@ -150,12 +169,17 @@ class _Session:
 
     @operation
     async def call_tool(
-        self, name: str, arguments: Mapping[str, Any] | str = "{}", *, key: Key | None = None
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str = "{}",
+        *,
+        thread: str | None = None,
+        key: Key | None = None,
     ) -> str:
         """Runs a context tool, and returns JSON for the model: the result, or why its arguments are wrong."""
         body = json_bytes(arguments) if isinstance(arguments, str) else arguments
         try:
-            result = await self._write("POST", f"/tools/{path_segment(name)}", body, key)
+            result = await self._write("POST", f"/tools/{path_segment(name)}", body, key, thread=thread)
         except _MISTAKES_OF_A_MODEL as mistake:
             result = {"error": mistake.detail}
         return json_body(result).decode()
@@ -164,9 +188,14 @@ class _Session:
         return await self._wire.json(Call("GET", self._path + path, query=query))
 
     async def _write(
-        self, method: str, path: str, body: Mapping[str, Any] | bytes | None = None, key: Key | None = None
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | bytes | None = None,
+        key: Key | None = None,
+        **query: Any,
     ) -> Any:
-        return await self._wire.json(Call(method, self._path + path, body, key=key_header(key)))
+        return await self._wire.json(Call(method, self._path + path, body, query, key=key_header(key)))
 
 
 class Session(_Session, Blocking):

@@ -33,6 +33,7 @@ class PromptOptions(TypedDict, total=False):
 class _Placing(TypedDict, total=False):
     history: Literal["new", "full"]
     parent_id: str | None
+    thread: str | None
     on_busy: Literal["wait", "reject", "interrupt"]
     wait_seconds: float
     metadata: Mapping[str, Any] | None
@@ -86,6 +87,7 @@ class Context(TypedDict):
 class TurnInfo(TypedDict):
     id: str
     session_id: str
+    thread_id: str
     turn_number: int
     parent_id: str | None
     status: Literal["PROCESSING", "COMPLETED", "FAILED"]
@@ -105,6 +107,13 @@ class TurnInfo(TypedDict):
     fail_reason: str | None
     created_at: str
     completed_at: str | None
+
+
+class ThreadInfo(TypedDict):
+    id: str
+    name: str | None
+    head_id: str | None
+    turn_count: int
 
 
 class SessionListing(TypedDict):

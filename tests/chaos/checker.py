@@ -24,10 +24,14 @@ async def check(ledger, client, database_url):
     finally:
         await sql.close()
     for session in ledger.sessions:
-        stored = await _listed(client, session, "all")
+        stored = await _listed(client, session, "turns", branch="all")
         _check_turns(ledger, session, stored, in_storage)
         _check_numbers(ledger, session, stored)
-        _check_chain(ledger, session, await _listed(client, session, "active"), stored)
+        threads = await _listed(client, session, "threads")
+        _check_threads(ledger, session, threads, stored)
+        for thread in threads:
+            own = [turn for turn in stored if turn["thread_id"] == thread["id"]]
+            _check_chain(ledger, session, await _listed(client, session, "turns", thread=thread["id"]), own)
         for turn in stored:
             if turn["id"] not in indexed:
                 ledger.report("job_not_done", f"{_marker_of(turn)} was never indexed")
@@ -79,20 +83,30 @@ def _check_numbers(ledger, session, stored):
         ledger.report("gap", f"{session.id} skipped a turn number")
 
 
+def _check_threads(ledger, session, threads, stored):
+    names = {thread["id"]: thread["name"] for thread in threads}
+    if len(set(names.values())) < len(names):
+        ledger.report("fork", f"{session.id} has one thread twice")
+    wanted = {turn.key: turn.thread for turn in session.turns}
+    for turn in stored:
+        if names.get(turn["thread_id"], "unlisted") != wanted[_marker_of(turn)]:
+            ledger.report("fork", f"{_marker_of(turn)} is not in the thread that it was sent to")
+
+
 def _check_chain(ledger, session, branch, stored):
-    """No client branches, so the turns form one line, in an order that agrees with the clients' clock."""
+    """No client branches, so a thread is one line, in an order that agrees with the clients' clock."""
     ids = [turn["id"] for turn in branch]
     if [turn["parent_id"] for turn in branch] != [None, *ids][:-1] or len(ids) != len(stored):
-        ledger.report("fork", f"the turns of {session.id} are not one chain")
+        ledger.report("fork", f"a thread of {session.id} is not one chain")
     sent = {turn.id: turn for turn in session.turns}
     for earlier, later in pairwise(sent[turn_id] for turn_id in ids if turn_id in sent):
         if later.answered < earlier.started:
             ledger.report("fork", f"{later.key} stands after {earlier.key}, which was sent later")
 
 
-async def _listed(client, session, branch):
-    path = f"/api/sessions/{session.id}/turns"
-    page = (await client.send("GET", path, (200,), params={"branch": branch, "limit": 1000})).json()
+async def _listed(client, session, what, **params):
+    path = f"/api/sessions/{session.id}/{what}"
+    page = (await client.send("GET", path, (200,), params=params | {"limit": 1000})).json()
     assert page["next"] is None
     return page["items"]
 

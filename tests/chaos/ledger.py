@@ -37,6 +37,7 @@ class Turn(Write):
     """Its key is also a marker, which both of its texts carry."""
 
     request: dict = field(default_factory=dict)
+    thread: str | None = None
     input: str = ""
     output: str = ""
     id: str | None = None

@@ -13,7 +13,7 @@ SABOTAGES = {
     ),
     "fork": (
         "BEFORE INSERT ON conversation_turns",
-        "IF NEW.turn_number = 4 THEN NEW.parent_id = NULL; END IF; RETURN NEW;",
+        "IF NEW.depth = 4 THEN NEW.parent_id = NULL; END IF; RETURN NEW;",
     ),
     "gap": (
         "BEFORE UPDATE ON conversations",

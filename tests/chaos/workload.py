@@ -1,4 +1,4 @@
-"""Several writers to one session at once: whole turns, opened turns, duplicates, forgets and erasures."""
+"""Several writers to two threads of a session: whole and opened turns, duplicates, forgets and erasures."""
 
 import asyncio
 from time import monotonic
@@ -105,12 +105,13 @@ class Conversation:
         words = {"thing": choice(_THINGS), "town": choice(_TOWNS), "number": self._random.randrange(999)}
         reply = choice(_REPLIES).format(marker=marker, **words)
         turn = Turn(marker, input=f"What about my {words['thing']} {marker}?", output=reply)
+        turn.thread = choice([None, None, None, "side"])
         self._session.turns.append(turn)
         return turn
 
     async def _submit(self, turn, lease=None):
         asked = monotonic()
-        body = turn.request | (lease or {}) | {"wait_seconds": 10}
+        body = turn.request | (lease or {}) | {"wait_seconds": 10, "thread": turn.thread}
         response = await self._client.send("POST", f"{self._path}/turns", (201, 410), turn.key, json=body)
         self._note(turn, response)
         if "context" in body and (self._session.wipes or any(t.deletion for t in self._session.turns)):

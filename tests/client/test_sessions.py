@@ -3,7 +3,7 @@ from uuid import uuid4
 
 import pytest
 
-from antiecho_client import NothingToUndo, SessionNotFound, ToolNotFound, TurnErased
+from antiecho_client import NothingToUndo, SessionNotFound, ThreadNotFound, ToolNotFound, TurnErased
 
 REPLY = "Please restart your router and wait two minutes before you try again."
 
@@ -27,6 +27,24 @@ def test_reading(client, chat, ids):
     assert [m["content"] for m in chat.context("d", turn_id=ids[0])["messages"]] == ["a", "A", "d"]
     with pytest.raises(SessionNotFound):
         client.session(uuid4().hex).info()
+
+
+def test_threads(chat, ids):
+    with chat.turn("My line is down.", thread="support") as turn:
+        assert [message["content"] for message in turn.messages] == ["My line is down."]
+        turn.complete(REPLY)
+    main, support = chat.threads()["items"]
+
+    assert (main["head_id"], support["name"], support["id"]) == (ids[-1], "support", turn.info["thread_id"])
+    assert [found["id"] for found in chat.turns(thread_id=support["id"])["items"]] == [turn.id]
+    assert chat.context(thread="support")["messages"] == chat.messages(thread_id=support["id"])
+    assert chat.echo_check(REPLY, input="Still down.", thread="support")["kind"] == "exact"
+    assert [item["id"] for item in json.loads(chat.call_tool("list_context", thread="support"))["items"]] == [
+        turn.id
+    ]
+    assert chat.pop(thread="support")["content"] == REPLY
+    with pytest.raises(ThreadNotFound):
+        chat.turns(thread_id=str(uuid4()))
 
 
 def test_an_echo_check(chat):
