@@ -22,7 +22,9 @@ async def test_a_long_tool_run_is_stored_once_on_one_branch_and_stays_in_budget(
         reply = await chat.send([], step % 2 == 1, {"X-Max-Context-Tokens": "2000"}, extra_body=body)
         history.append(reply.message.model_dump(exclude_none=True))
         history.append(result(history[-1]["tool_calls"][0], f"Page {step}: " + f"part {step * 7} fits. " * 8))
-        assert (chat.last_prompt[0], chat.last_prompt[-1]) == (system, history[-3])
+        first, *_, last = chat.last_prompt
+        after_excerpts = last["content"].rpartition("</recalled_excerpts>\n\n")[2]
+        assert (first, last | {"content": after_excerpts}) == (system, history[-3])
         assert count_messages(chat.last_prompt, model.name) <= 2000
     assert list(map(identity_of, await chat.session.messages())) == list(map(identity_of, history[:-1]))
     assert len(await chat.all_turns()) == len(model.requests) == 200
