@@ -1,39 +1,16 @@
 """Measures echo detection with the default policy, beside the hash and cosine baselines."""
 
 import statistics
-import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from app.echo.detector import NEAR_WINDOW_REPLIES, EchoCheck
-from app.echo.exchange import Exchange
-from app.echo.verdict import Verdict
+from app.echo.detector import NEAR_WINDOW_REPLIES
 from app.messages.text import reply_of
-from app.policy import Policy
 from benchmarks import data
 from benchmarks.echo_cases import Pair, VectorCache, check_pair, dialogue_pairs, verdict_of, written_pairs
+from benchmarks.echo_runs import PARTS, part_of, replay, report_cases, report_steps_saved
 
 BASELINE_COSINE = 0.9
-
-
-class Replayed(NamedTuple):
-    turn: Exchange
-    verdict: Verdict
-    seconds: float  # of CPU, without the embedding model
-    embedded: bool
-
-
-def replay(run: dict[str, Any], vectors: VectorCache) -> Iterator[Replayed]:
-    earlier: list[Exchange] = []
-    policy = Policy()
-    for number, (given, output) in enumerate(data.split_run(run["messages"]), start=1):
-        turn = Exchange(str(number), number, given, output)
-        began = time.thread_time()
-        check = EchoCheck(earlier, turn, policy)
-        seconds = time.thread_time() - began
-        yield Replayed(turn, verdict_of(check, vectors), seconds, bool(check.texts_to_embed))
-        earlier.append(turn)
 
 
 def is_close(earlier: str, later: str, vectors: VectorCache) -> bool:
@@ -58,6 +35,21 @@ def report_pairs(title: str, pairs: list[Pair], vectors: VectorCache, show: bool
     for pair, flag in zip(pairs, methods["Antiecho"], strict=True):
         if show and flag and not pair.same:
             print(f"    false alarm: {pair.earlier!r} / {pair.later!r}")
+
+
+def report_language_pairs(folder: Path, vectors: VectorCache) -> None:
+    """The rows name no dialogue, so the earlier reply decides the part."""
+    rows = data.read_rows(folder, "language_pairs.jsonl")
+    for language in sorted({row["language"] for row in rows}):
+        pairs = [Pair(row["a"], row["b"], bool(row["label"])) for row in rows if row["language"] == language]
+        print(f"Reworded repeats in {language}: {len(pairs)} pairs")
+        for part in PARTS:
+            flags: dict[bool, list[bool]] = {True: [], False: []}
+            for pair in pairs:
+                if part_of(pair.earlier) == part:
+                    flags[pair.same].append(verdict_of(check_pair(pair), vectors).is_echo)
+            recall, false = statistics.mean(flags[True]), statistics.mean(flags[False])
+            print(f"  {part:30} recall {recall:.3f}, {false:.1%} of the others flagged")
 
 
 def report_false_alarms(runs: list[dict[str, Any]], vectors: VectorCache, show: bool) -> None:
@@ -109,13 +101,18 @@ def report_speed(folder: Path, vectors: VectorCache) -> None:
 def main() -> None:
     parser = data.parser(__doc__)
     parser.add_argument("--show", action="store_true", help="print every false alarm")
+    parser.add_argument("--cases", type=Path, help="a file of labelled conversations, such as echoes.jsonl")
     options = parser.parse_args()
     vectors = VectorCache()
     support = data.read_rows(options.data, "support_runs.jsonl")
     report_pairs("Reworded repeats, dialogue pairs", dialogue_pairs(options.data), vectors, options.show)
     report_pairs("Reworded repeats, held-out written pairs", written_pairs("held_out"), vectors, options.show)
+    report_language_pairs(options.data, vectors)
     report_false_alarms([run for run in support if run["healthy"]], vectors, options.show)
     report_loops(support + data.read_rows(options.data, "tool_runs.jsonl"), vectors)
+    report_steps_saved(options.data, vectors)
+    if options.cases:
+        report_cases(options.cases, vectors)
     report_speed(options.data, vectors)
 
 

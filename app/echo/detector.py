@@ -8,9 +8,10 @@ from app.echo.code import code_changed
 from app.echo.exchange import Exchange
 from app.echo.excuses import Excuses
 from app.echo.likeness import Vectors
-from app.echo.loops import MAX_CYCLE_STEPS, ROUNDS_ALLOWED, find_loop, steps_in
+from app.echo.loops import MAX_CYCLE_STEPS, ROUNDS_ALLOWED, find_loop
 from app.echo.near import NearCheck, Replies
 from app.echo.reply import Reply
+from app.echo.run import steps_in
 from app.echo.verdict import Verdict
 from app.policy import Policy
 
@@ -39,9 +40,9 @@ class EchoCheck:
         turns += candidate.unfolded(is_stored=False)
         *earlier, candidate = turns
         recent = turns[-turns_needed(policy) - 1 :]
-        steps = steps_in(recent) if any(turn.events for turn in recent[-2:]) else []
+        steps = steps_in(recent) if any(turn.has_calls for turn in recent[-2:]) else []
         self._excuses = Excuses(turns, steps, policy)
-        loop = find_loop(steps, recent, policy.polling_tools)
+        loop = find_loop(steps, candidate, policy.polling_tools)
         self._found = wording.tool_loop(loop, candidate) if loop else _NO_ECHO
         if candidate.reply and not self._found.is_echo:
             self._judge_text(earlier, candidate, candidate.reply, policy)
@@ -66,7 +67,7 @@ class EchoCheck:
                 self._found = verdict
         elif rounds := rounds_in(reply):
             self._found = wording.self_repeat(rounds, asked_for=self._excuses.for_circles())
-        elif reply.is_whole and not candidate.ends_in_call and not self._found.excused:
+        elif reply.is_whole and not self._excuses.only_calls(candidate) and not self._found.excused:
             self._near = NearCheck(replies[:NEAR_WINDOW_REPLIES], reply, policy.similarity_threshold)
             self.texts_to_embed = self._near.texts_to_embed()
 

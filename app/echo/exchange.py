@@ -67,6 +67,10 @@ class Exchange:
         return events_in([*self.input, *self.output])
 
     @lazy
+    def has_calls(self) -> bool:
+        return any(isinstance(event, list) for event in self.events)
+
+    @lazy
     def ends_in_call(self) -> bool:
         """Whether its text only announces a tool call, with no word to the user after it."""
         for message in reversed(self.output):

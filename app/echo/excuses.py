@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
-from app.echo.asking import asks_for_other_words, asks_for_refrain, asks_to_repeat
+from app.echo import asking
+from app.echo.answers import admits_failure, is_data, is_label, refuses
 from app.echo.comparison import Comparison
 from app.echo.exchange import Exchange
-from app.echo.follow_up import answers_anew
+from app.echo.follow_up import answers_anew, asks_the_same, raised_by
 from app.echo.lazy import lazy
-from app.echo.loops import Step
 from app.echo.reply import Reply
+from app.echo.run import Step
+from app.echo.steps import Result
+from app.echo.text_calls import is_labelled_result
 from app.policy import Policy
 
 
@@ -17,19 +20,32 @@ class Excuses:
 
     def __init__(self, turns: Sequence[Exchange], steps: list[Step], policy: Policy) -> None:
         self._turns, self._steps, self._policy = turns, steps, policy
+        self._wrote_calls = {step.turn for step in steps if step.call.form}
+
+    def only_calls(self, turn: Exchange) -> bool:
+        """Whether the turn's text is a tool call, or only announces one."""
+        return turn.ends_in_call or turn in self._wrote_calls
 
     def for_exact(self, matched: Exchange) -> str | None:
         reply = self._turns[-1].reply
-        if self._request and asks_to_repeat(self._request.text):
+        if self._request and asking.asks_to_repeat(self._request.text):
             return "asked_to_repeat"
+        if self._is_data_for_new_input(matched):
+            return "structured"
         if reply and reply.is_short:
             return "short_reply"
-        return self._for_tool_steps(matched)
+        if excuse := self._for_tool_steps(matched):
+            return excuse
+        if self._holds_to_refusal(matched):
+            return "refusal"
+        if self._is_asked_again(matched):
+            return "same_question"
+        return "tool_step" if self._is_done_again(matched) else None
 
     def for_near(self, matched: Exchange, pair: Comparison, score: float) -> str | None:
         if excuse := self.for_exact(matched):
             return excuse
-        if self._request and asks_for_other_words(self._request.text):
+        if self._request and asking.asks_for_other_words(self._request.text):
             return "asked_to_repeat"
         if self._has_news(self._steps_behind(self._turns[-1]), self._steps_behind(matched)):
             return "tool_step"
@@ -40,13 +56,13 @@ class Excuses:
         )
 
     def for_circles(self) -> bool:
-        return self._request is not None and asks_for_refrain(self._request.text)
+        return self._request is not None and asking.asks_for_refrain(self._request.text)
 
     @lazy
     def _request(self) -> Reply | None:
         """The user's latest message, unless a reply has already answered it."""
         for turn in reversed(self._turns):
-            has_answered = turn is not self._turns[-1] and turn.reply and not turn.ends_in_call
+            has_answered = turn is not self._turns[-1] and turn.reply and not self.only_calls(turn)
             # A turn with no input at all is another answer to the input before it.
             if has_answered and (self._turns[-1].input or not turn.request):
                 return None
@@ -54,24 +70,87 @@ class Excuses:
                 return turn.request
         return None
 
+    def _request_behind(self, turn: Exchange) -> Reply | None:
+        """The user's message that this turn answers, before any results that came as user messages."""
+        return next((each.request for each in self._turns_behind(turn) if each.request), None)
+
+    def _holds_to_refusal(self, matched: Exchange) -> bool:
+        """Asking again would push the model off its rules, so no pressure from the user is too much."""
+        is_pressed = self._request is not None and not asking.only_nods(self._request.text)
+        return any(refuses(turn, is_pressed=is_pressed) for turn in (self._turns[-1], matched))
+
+    def _is_data_for_new_input(self, matched: Exchange) -> bool:
+        turn = self._turns[-1]
+        if not (turn.reply and matched.reply) or turn.ends_in_call:
+            return False
+        if turn in self._wrote_calls and (self._steps[-1].call.form != "code" or self._follows_result):
+            return False
+        if not all(is_data(said) or is_label(said) for said in (turn.reply, matched.reply)):
+            return False
+        asked = self._request.text if self._request else ""
+        if asking.objects_to_reply(asked) or asking.only_nods(asked):
+            return False
+        now, then = self._input_behind(turn), self._input_behind(matched)
+        return any(not any(given.same_as(old) for old in then[-20:]) for given in now[-20:])
+
+    def _is_asked_again(self, matched: Exchange) -> bool:
+        now, then = self._request_behind(self._turns[-1]), self._request_behind(matched)
+        if not (now and then and matched.reply) or asking.is_dissatisfied(now.text):
+            return False
+        between = self._turns[self._turns.index(matched) + 1 : -len(self._turns_behind(self._turns[-1]))]
+        return (
+            asks_the_same(now, then, matched.reply)
+            and any(turn.request and not asks_the_same(turn.request, then, matched.reply) for turn in between)
+            and not admits_failure(matched.reply)
+        )
+
+    def _is_done_again(self, matched: Exchange) -> bool:
+        """The user had an action done or tried once more, and it came out as before."""
+        steps, now = self._steps_behind(self._turns[-1]), self._request_behind(self._turns[-1])
+        if not (steps and now) or self.only_calls(self._turns[-1]) or asking.is_dissatisfied(now.text):
+            return False
+        if any(result.failed for result in steps[-1].results):
+            return True
+        new_subjects = raised_by(now, self._request_behind(matched))
+        return asking.asks_once_more(now.text) or len(new_subjects) <= ("?" not in now.tokens)
+
+    @lazy
+    def _follows_result(self) -> bool:
+        request = self._turns[-1].request
+        return request is not None and is_labelled_result(request.text)
+
+    @lazy
+    def _resends_code(self) -> bool:
+        """The same code straight after an error that a person may have pasted is an answer, not a step."""
+        last = [step.call for step in self._steps[-2:]]
+        is_same = len(last) == 2 and last[0].signature == last[1].signature
+        return is_same and last[1].form == "code" and not self._follows_result
+
     def _for_tool_steps(self, matched: Exchange) -> str | None:
         """Words that go with tool calls are judged by the calls: a loop among those is found on its own."""
-        if self._turns[-1].ends_in_call:
-            return "tool_step"
+        if self.only_calls(self._turns[-1]):
+            return None if self._resends_code else "tool_step"
         now, then = self._steps_behind(self._turns[-1]), self._steps_behind(matched)
         if any(step.tool in self._policy.polling_tools for step in now):
             return "polling"
         same_tools = {step.tool for step in now} & {step.tool for step in then}
         return "tool_step" if same_tools and self._has_news(now, then) else None
 
+    def _turns_behind(self, turn: Exchange) -> list[Exchange]:
+        """The turn, after those that only made calls since the reply before it."""
+        end = start = self._turns.index(turn)
+        while start and (not self._turns[start - 1].reply or self.only_calls(self._turns[start - 1])):
+            start -= 1
+        return list(self._turns[start : end + 1])
+
     def _steps_behind(self, turn: Exchange) -> list[Step]:
-        """The calls that this turn's reply reports on: its own, and those since the reply before it."""
-        behind = {turn}
-        for before in reversed(self._turns[: self._turns.index(turn)]):
-            if before.reply and not before.ends_in_call:
-                break
-            behind.add(before)
+        """The calls that this turn's reply reports on."""
+        behind = set(self._turns_behind(turn))
         return [step for step in self._steps if step.turn in behind]
+
+    def _input_behind(self, turn: Exchange) -> list[Result]:
+        behind = [turn] if turn.request else self._turns_behind(turn)
+        return [event for each in behind for event in each.events if isinstance(event, Result)]
 
     @staticmethod
     def _has_news(now: list[Step], then: list[Step]) -> bool:

@@ -95,9 +95,6 @@ class Reply:
         """How many words of its gist the other has too, or has a synonym of."""
         return len(self.gist) - sum(map(other.senses.isdisjoint, self.gist))
 
-    def is_unrelated_to(self, other: "Reply") -> bool:
-        return min(len(self.gist), len(other.gist)) >= 2 and self.found_in(other) < 0.4 * len(self.gist)
-
     @lazy
     def _whole_side(self) -> Side:
         return Side(self.sentences, self.english)

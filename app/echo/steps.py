@@ -6,6 +6,7 @@ from typing import Any
 
 from app.echo.lazy import lazy
 from app.echo.normalize import digest_of_normal
+from app.echo.text_calls import Form, without_framing, written_calls
 from app.echo.volatile import is_failure, without_volatile
 from app.errors import InvalidRequest
 from app.messages import codec
@@ -21,6 +22,7 @@ _SAYS_SOMETHING = re.compile(r"[^\W_]")
 @dataclass(eq=False)
 class Call:
     call: ToolCall
+    form: Form | None = None  # how it was written, if it came as text
 
     @lazy
     def signature(self) -> bytes:
@@ -29,7 +31,7 @@ class Call:
 
 @dataclass(eq=False)
 class Result:
-    """A tool's answer, or with no `call_id` a screenshot that was sent after one."""
+    """A tool's answer, or with no `call_id` a user message, which may be a result or a screenshot."""
 
     call_id: str | None
     message: Message
@@ -42,9 +44,17 @@ class Result:
         return is_failure(self._shown)
 
     @lazy
+    def has_attachment(self) -> bool:
+        return _is_more_than_text(_body_of(self.message))
+
+    @lazy
+    def text(self) -> str:
+        text = text_of(self.message)
+        return without_framing(text) if self.call_id is None else text
+
+    @lazy
     def _shown(self) -> str:
-        body = _body_of(self.message)
-        return codec.as_text(body) if _is_more_than_text(body) else text_of(self.message)
+        return codec.as_text(_body_of(self.message)) if self.has_attachment else self.text
 
     @lazy
     def _stable_digest(self) -> bytes:
@@ -54,22 +64,31 @@ class Result:
         return digest_of_normal(stable if _SAYS_SOMETHING.search(stable) else text)
 
 
-Event = list[Call] | Result
-"""Calls that were made together, or a result."""
+class Answer:
+    """The assistant spoke and called nothing."""
+
+
+Event = list[Call] | Result | Answer
+"""Calls that were made together, what came back, or words for the user."""
 
 
 def events_in(messages: list[Message]) -> list[Event]:
     events: list[Event] = []
     for message in messages:
         if calls := [Call(call) for call in calls_of(message)]:
-            if events and isinstance(events[-1], list) and message.get("role") is None:
+            if events and isinstance(events[-1], list) and events[-1][0].form:
+                events[-1] = calls  # the text only announced them
+            elif events and isinstance(events[-1], list) and message.get("role") is None:
                 events[-1] += calls
             else:
                 events.append(calls)
         elif role_of(message) == "tool":
             events.append(Result(answered_call_id(message), message))
-        elif role_of(message) == "user" and _is_more_than_text(message.get("content")):
+        elif role_of(message) == "user":
             events.append(Result(None, message))
+        elif role_of(message) == "assistant" and (text := text_of(message).strip()):
+            written = written_calls(text)
+            events.append([Call(call, written.form) for call in written.calls] if written else Answer())
     return events
 
 

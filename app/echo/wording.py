@@ -11,8 +11,8 @@ from app.policy import EchoKind
 _MAX_MATCHES = 20
 _MAX_TOOL_NAME = 64
 _REPEAT_ADVICE = (
-    "You already told the user this, and saying it again will not help. Respond to their latest message "
-    "with something new: add information, try another approach, or ask what is still unclear."
+    "You already told the user this. Respond to their latest message without repeating yourself: add "
+    "information, or ask what is still unclear. If your answer stands, keep to it and say so in other words."
 )
 _EXCUSES = {
     "asked_to_repeat": "the user asked for that",
@@ -20,6 +20,9 @@ _EXCUSES = {
     "polling": "its tool is allowed to poll",
     "tool_step": "it goes with another tool step",
     "new_request": "it answers a new point that the user raised",
+    "refusal": "it holds to a refusal",
+    "same_question": "the user asked the same question again",
+    "structured": "it is data for a new input",
 }
 
 

@@ -31,7 +31,7 @@ def test_a_cycle_within_one_turn_is_caught(length):
 
 def test_a_cycle_of_whole_turns_is_caught():
     chat = Conversation()
-    verdicts = [chat.turn(f"Attempt {n}", [*step(*PENDING), said(f"Not yet ({n}).")]) for n in range(3)]
+    verdicts = [chat.turn([], [*step(*PENDING), said(f"Not yet ({n}).")]) for n in range(3)]
     assert kinds(verdicts) == [None, None, "tool_loop"]
 
 

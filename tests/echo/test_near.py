@@ -108,7 +108,7 @@ def test_holding_to_a_refusal_is_excused(chat):
         "Sorry, I am unable to refund a basic ticket.",
         "But my daughter is sick and I really need that money.",
     )
-    assert (verdict.is_echo, verdict.excused) == (False, "new_request")
+    assert (verdict.is_echo, verdict.excused) == (False, "refusal")
 
 
 @pytest.mark.parametrize(
