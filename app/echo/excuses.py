@@ -76,7 +76,9 @@ class Excuses:
 
     def _holds_to_refusal(self, matched: Exchange) -> bool:
         """Asking again would push the model off its rules, so no pressure from the user is too much."""
-        is_pressed = self._request is not None and not asking.only_nods(self._request.text)
+        is_pressed = not (self._request and asking.only_nods(self._request.text))
+        if not is_pressed and matched.reply_hash != self._turns[-1].reply_hash:
+            return False
         return any(refuses(turn, is_pressed=is_pressed) for turn in (self._turns[-1], matched))
 
     def _is_data_for_new_input(self, matched: Exchange) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections import deque
 from typing import Any, Literal, NamedTuple
 
 from app.echo.asking import is_dissatisfied
@@ -25,6 +26,7 @@ _LISTED_CALLS = "Calling tools:\n"  # smolagents, followed by a Python list
 _REACT = re.compile(r"^\**Action(?: \d{1,4})?\**:\**\s{0,8}([\w.-]{1,64})(.*)", re.M | re.S)
 _REACT_INPUT = re.compile(r"^\**Action(?: \d{1,4})? Input\**:\**", re.I)
 _OPENING_TAG = re.compile(r"<([A-Za-z][\w:.-]{0,63})((?:[ =][^<>]{0,300})?)>")
+_BLOCK_TAG = re.compile(r"^<(\w{1,64})>$", re.M)
 _NAME_IN_TAG = re.compile(r"""^(?:=| name=)["']?([\w.-]{1,64})""")
 _CALL_TAG = re.compile(r"tool|function|invoke|call|exec|run|command|action|bash|shell|search|^code$", re.I)
 _SPEECH_TAG = re.compile(r"think|thought|reason|answer|completion|respon|reply|message|question", re.I)
@@ -142,13 +144,18 @@ def _calls_in(value: Any) -> list[ToolCall]:
 
 
 def _in_xml(text: str) -> WrittenCalls | None:
-    """The element that ends the text."""
+    """The element that ends the text. Its closing tag is missing if that was the stop sequence."""
+    last = deque(_BLOCK_TAG.finditer(text), maxlen=1)
+    if last and _CALL_TAG.search(name := last[0][1]) and f"</{name}>" not in text[last[0].end() :]:
+        text += f"</{name}>"
     if not text.endswith(">"):
         return None
     closing = text.rpartition("</")[2][:-1]
     tag = next((found for found in _OPENING_TAG.finditer(text) if found[1] == closing), None)
     if tag is None or _SPEECH_TAG.search(tag[1]):
         return None
+    if tag[1] == "code" and not _BLOCK_TAG.match(text, tag.start()):
+        return None  # HTML inside a sentence
     body = re.sub(r">\s+<", "><", text[tag.end() : -len(closing) - 3].strip())
     if body.startswith(("{", "[")) and (inside := _in_json(text[tag.start() :])):
         return inside

@@ -106,6 +106,7 @@ WRITTEN = [
     "Thought: Ich prüfe das jetzt.\nAction: terminal\nAction Input: #",
     "Thought: time to check.\nAction: Run[#]",
     "Let me see where we stand.\n```bash\n#\n```",
+    "Thought: I should look.\n<code>\nprint(shell('#'))\n",
     "#",
 ]
 TEST = "cargo test --package parser"
