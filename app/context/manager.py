@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from uuid import UUID
 
 from prometheus_client import Counter
 
+from app.context.as_sent import if_fitting, if_surely_fitting, is_within_counts
 from app.context.draft import Draft
 from app.context.errors import BudgetTooSmall, HeadKeepsMoving
 from app.context.plan import Plan, plan_window
 from app.context.reminders import Reminders
 from app.context.request import Context, ContextRequest
-from app.context.tail import Tail
+from app.context.tail import Copies, Tail
 from app.context.window import last_checkpoint
 from app.embeddings.service import EmbeddingService
 from app.history.branch import Branch
@@ -29,6 +31,7 @@ from app.offload import run_sized
 from app.storage.database import Database
 
 _ATTEMPTS = 5
+_MESSAGE_WEIGHT = 128  # the work of bounding a message's tokens, in bytes of text
 _TOKENS = Counter("antiecho_context_tokens", "Prompt tokens before and after compaction.", ["stage"])
 _TOKENS_BEFORE, _TOKENS_AFTER = _TOKENS.labels("before"), _TOKENS.labels("after")
 
@@ -48,28 +51,54 @@ class ContextWindowManager:
         input: list[Message],
         *,
         leave_out_replies_of: Collection[UUID] = (),
+        leave_out_input: Collection[int] = (),
+        copies: Copies | None = None,
+        if_it_fits: list[Message] | None = None,
     ) -> Context:
-        """`input` comes last. The caller has already resolved the request's own `input` and `turn_id`."""
+        """`input` comes last. The caller has already resolved the request's own `input` and `turn_id`.
+
+        `if_it_fits` is the caller's own rendering of the whole prompt. That very list comes back if it fits.
+        """
+        if if_it_fits is not None and not is_within_counts(if_it_fits, branch.policy):
+            if_it_fits = None
         vocabulary = family_of(request.model or DEFAULT_MODEL).vocabulary
         if not is_loaded(vocabulary):
             await asyncio.to_thread(encoding_for, vocabulary)
         size = len(codec.encode([input, request.system, request.tools, request.response_format]))
         for _ in range(_ATTEMPTS):
             draft = await run_sized(size, partial(Draft, branch, request, input))
+            draft.input = [entry for entry in draft.input if entry.index not in leave_out_input]
             try:
-                return await self._build(draft, size, leave_out_replies_of)
+                context = await self._build(draft, size, leave_out_replies_of, copies or {}, if_it_fits)
             except BranchMoved:
                 branch = await self._found_again(branch)
+                continue
+            _TOKENS_BEFORE.inc(context.report.tokens_before)
+            _TOKENS_AFTER.inc(context.tokens)
+            return context
         raise HeadKeepsMoving
 
-    async def _build(self, draft: Draft, input_size: int, muted: Collection[UUID]) -> Context:
+    async def _build(
+        self,
+        draft: Draft,
+        input_size: int,
+        muted: Collection[UUID],
+        copies: Copies,
+        whole: list[Message] | None,
+    ) -> Context:
+        if whole is not None:
+            size = input_size + _MESSAGE_WEIGHT * len(whole)
+            if context := await run_sized(size, partial(if_surely_fitting, draft, whole)):
+                return context
         query = self._reminders.early_query(draft)
-        tail = Tail(self._history, draft.branch, draft.family)
+        tail = Tail(self._history, draft.branch, draft.family, copies)
         # The share of recall depends on what the tail holds, and the length of the tail on that share.
         limits = None
         while limits != (limits := draft.limits(tail.entries)):
             checkpoint = last_checkpoint(draft.end_position, limits, draft.family.margin)
             await tail.reach(checkpoint, limits)
+        if whole is not None and tail.is_complete and (context := if_fitting(draft, whole, tail.entries)):
+            return context
         plan = await run_sized(
             tail.size + input_size, partial(plan_window, tail, draft.input, limits, checkpoint, muted)
         )
@@ -78,8 +107,6 @@ class ContextWindowManager:
         notes = await self._reminders.notes_for(draft, plan, query or draft.query(tail.entries), muted)
         context = draft.finished(plan, notes)
         await self._load_images(draft.branch, plan, context)
-        _TOKENS_BEFORE.inc(context.report.tokens_before)
-        _TOKENS_AFTER.inc(context.tokens)
         return context
 
     async def _load_images(self, branch: Branch, plan: Plan, context: Context) -> None:
@@ -96,4 +123,4 @@ class ContextWindowManager:
         ref = await find_ref(self._database, branch.conversation_id)
         session = await self._history.session(ref, thread=branch.thread_id)
         found = await branch_at(self._database, session, branch.tip_id)
-        return found if found.tip else session.branch
+        return replace(found, ignored=found.ignored | branch.ignored) if found.tip else session.branch

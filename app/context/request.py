@@ -141,6 +141,7 @@ class Context:
     tokens: int
     max_tokens: int
     report: Report
+    is_unchanged: bool = False  # the messages are exactly those of a gateway request
 
     def to_json(self) -> ContextJson:
         return {

@@ -1,19 +1,25 @@
 """Reads as much of a branch's end as the choice of a window depends on, and no more."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from uuid import UUID
 
 from app.context.entries import Entry, entries_of_turn
 from app.context.limits import Limits
 from app.history.branch import Branch, Turn
 from app.history.reader import History
 from app.messages.models import ModelFamily
+from app.messages.shapes import Message
+from app.messages.text import text_of
 from app.offload import run_sized
 
 _SPARE_TURNS = 8
 _MOST_TURNS_A_READ = 4096
 _LEAST_TOKENS_OF_A_FOLDED_TURN = 60
+
+Copies = Mapping[UUID, Mapping[int, Message]]
+"""The caller's own copies of turns' messages, by index. A blank message that has none is left out."""
 
 
 @dataclass
@@ -23,6 +29,7 @@ class Tail:
     history: History
     branch: Branch
     family: ModelFamily
+    copies: Copies = field(default_factory=dict)
     turns: list[Turn] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     size: int = 0
@@ -60,12 +67,25 @@ class Tail:
         through = self.turns[0].place.depth - 1 if self.turns else self.branch.depth
         places = await self.history.places(self.branch, limit=count, newest_first=True, through_depth=through)
         turns = await self.history.turns(places[::-1])
-        uncounted = sum(turn.body.size for turn in turns if not turn.body.knows(self.family))
-        self.entries[:0] = await run_sized(uncounted, partial(_entries, turns, self.family))
+        uncounted = sum(turn.body.size for turn in turns if self.copies or not turn.body.knows(self.family))
+        self.entries[:0] = await run_sized(uncounted, partial(_entries, turns, self.family, self.copies))
         self.turns[:0] = turns
         self.size += sum(turn.body.size for turn in turns)
         self.is_complete = len(places) < count or places[-1].depth == 1
 
 
-def _entries(turns: Sequence[Turn], family: ModelFamily) -> list[Entry]:
-    return [entry for turn in turns for entry in entries_of_turn(turn, family)]
+def _entries(turns: Sequence[Turn], family: ModelFamily, copies: Copies) -> list[Entry]:
+    return [
+        entry
+        for turn in turns
+        for entry in _with_copies(entries_of_turn(turn, family), copies.get(turn.place.id))
+    ]
+
+
+def _with_copies(entries: Sequence[Entry], copies: Mapping[int, Message] | None) -> Iterator[Entry]:
+    """Only a copy that differs is counted again."""
+    for index, entry in enumerate(entries):
+        if copies and index in copies:
+            yield entry if copies[index] == entry.message else replace(entry, message=copies[index])
+        elif not copies or entry.call_ids or entry.role == "tool" or text_of(entry.message):
+            yield entry

@@ -19,6 +19,7 @@ class StoredTurn(NamedTuple):
     depth: int
     turn_number: int
     on_path: bool
+    messages_through: int
     message_digests: list[int]
 
 

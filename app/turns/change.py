@@ -1,5 +1,6 @@
 """Stores a planned change to a session, unless its thread has moved since it was read."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from operator import attrgetter
 from uuid import UUID
@@ -40,6 +41,8 @@ class Change:
     branch: Branch | None = None  # must be the active one before the turns are stored
     spent_key: bytes | None = None  # the digest of a key that names no turn, and is only to be recognised
     spans_threads: bool = False  # a write to any thread voids it
+    # Run in the same transaction after the turns are stored, with the conversation's id.
+    then: list[Callable[[Connection, int], Awaitable[None]]] = field(default_factory=list)
 
     @property
     def switch(self) -> Branch | None:
@@ -51,6 +54,7 @@ class Change:
         return (
             len(self.turns) == 1
             and self.session.is_thread_saved
+            and not self.then
             and not (
                 self.images or self.lapsed_turn_id or self.switch or self.spent_key or self.spans_threads
             )
@@ -163,6 +167,8 @@ async def _store_in_steps(connection: Connection, change: Change) -> int | None:
     version = None
     for turn in change.turns:
         version = await _save_turn(connection, session, conversation_id, _ANY_VERSION, turn)
+    for step in change.then:
+        await step(connection, conversation_id)
     return version
 
 

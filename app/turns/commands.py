@@ -12,9 +12,9 @@ def is_forget_command(message: Message) -> bool:
     return role_of(message) == "user" and text_of(message).strip() in ("/forget", "/clear")
 
 
-def split_at_last_forget(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
-    """What came before the last command that was carried out, and what came after its reply."""
-    for index in range(len(messages) - 2, 0, -1):
-        if is_forget_command(messages[index - 1]) and text_of(messages[index]) == FORGOTTEN_REPLY:
-            return list(messages[: index - 1]), list(messages[index + 1 :])
-    return [], list(messages)
+def last_forget(messages: Sequence[Message]) -> int | None:
+    """The index of the last command that was carried out, if more follows its reply."""
+    for index in range(len(messages) - 3, -1, -1):
+        if is_forget_command(messages[index]) and text_of(messages[index + 1]) == FORGOTTEN_REPLY:
+            return index
+    return None

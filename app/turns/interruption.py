@@ -38,7 +38,9 @@ async def interrupt(
     if new_input is None:
         row.on_path = False
         return Interruption(write, placement.branch.tip, placement.input, placement)
-    return Interruption(write, row.place, new_input, Placement(own.branch, own.input + new_input))
+    return Interruption(
+        write, row.place, new_input, Placement(own.branch, own.input + new_input, placement.search)
+    )
 
 
 async def interrupt_beside(
@@ -82,7 +84,7 @@ def _input_after(interrupted: Placement, successor: Placement, request: TurnRequ
         return successor.input
     count = len(interrupted.input)
     resent = successor.input[:count]
-    follows = successor.branch.tip == interrupted.branch.tip and (
+    follows = successor.branch.tip_id == interrupted.branch.tip_id and (
         list(map(identity_of, resent)) == list(map(identity_of, interrupted.input))
     )
     return successor.input[count:] if follows else None

@@ -12,7 +12,6 @@ from app.history.bodies import Body
 from app.history.reader import History
 from app.history.rows import TurnRow, require_row
 from app.history.sessions import Session, SessionRef, ThreadOf
-from app.history.tree import branch_at
 from app.messages import codec
 from app.offload import run_sized
 from app.settings import Settings
@@ -21,6 +20,8 @@ from app.turns.change import Change, TurnWrite
 from app.turns.completion import charge, complete_row, count_completed, judged_write, spend_details
 from app.turns.content import Side
 from app.turns.errors import LeaseLost, TurnAlreadyCompleted
+from app.turns.inference import is_inferred, save_reply
+from app.turns.placement import branch_before
 from app.turns.recorder import check_message_count
 from app.turns.requests import EMPTY_TURN, CompleteRequest, FailRequest
 from app.turns.view import TurnResult
@@ -78,7 +79,7 @@ class Leases:
                 return Plan(TurnResult(session, row, opened, replayed=True))
             if not opened.input and not output.messages:
                 raise InvalidRequest(f"{EMPTY_TURN}. Give an output, or fail the turn.")
-            branch = await branch_at(self._database, session, row.parent_id)
+            branch = await branch_before(self._database, session, row)
             complete_row(row, output, branch.tip, session.now)
             row.revision += 1
             body = Body(
@@ -87,9 +88,10 @@ class Leases:
             write = await judged_write(self._echoes, branch, row, body, request.on_echo)
             write.is_echo |= caught_echo
             charge(write, request)
-            return Plan(
-                TurnResult(session, row, body), Change(session, [write], output.images, branch=branch)
-            )
+            change = Change(session, [write], output.images, branch=branch)
+            if is_inferred(ref) and output.message_digests:
+                change.then.append(partial(save_reply, row.id, output.message_digests[-1]))
+            return Plan(TurnResult(session, row, body), change)
 
         result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id))
         if result.replayed:

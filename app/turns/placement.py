@@ -1,7 +1,9 @@
-"""Where new input goes: below which turn, and how much of it is new."""
+"""Where new input goes: into which thread, below which turn, and how much of it is new."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
+from uuid import UUID
 
 from app.context.request import ContextRequest
 from app.history.branch import Branch
@@ -9,27 +11,121 @@ from app.history.errors import TurnErased
 from app.history.images import with_images
 from app.history.reader import History
 from app.history.rows import TurnRow, require_row
-from app.history.sessions import Session
+from app.history.sessions import UNSAVED, Session, in_thread
 from app.history.tree import branch_at
 from app.messages.shapes import Message, role_of
-from app.turns.alignment import align
-from app.turns.requests import HistoryMode
+from app.storage.database import Executor
+from app.turns.alignment import Alignment, Search, SentHistory, align
+from app.turns.prompt import find_copies
+
+_TELLING_REPLIES = 32
+_MOST_THREADS_TRIED = 4
+
+# A client may rewrite a turn's reply or the input before it, so either is enough to be tried.
+_THREADS_THAT_SHARE = f"""
+    SELECT th.id FROM (
+        SELECT id, thread_id, turn_number,
+            message_digests[cardinality(message_digests)] = ANY($2)
+                AND message_digests[cardinality(message_digests) - 1] = ANY($3) AS is_whole
+        FROM conversation_turns
+        WHERE conversation_id = $1 AND status = 'COMPLETED' AND (
+            message_digests[cardinality(message_digests)] = ANY($2)
+            OR message_digests[cardinality(message_digests) - 1] = ANY($3)
+        )
+    ) t JOIN threads th ON th.id = t.thread_id AND th.name IS NULL
+    GROUP BY th.id
+    ORDER BY count(*) FILTER (WHERE is_whole) DESC, count(*) DESC, bool_or(t.id = th.head_id) DESC,
+        max(turn_number) DESC
+    LIMIT {_MOST_THREADS_TRIED}
+"""
+_THREADS_OF_REWRITES = f"""
+    SELECT t.thread_id FROM rewritten_messages r
+    JOIN conversation_turns t ON t.id = r.turn_id JOIN threads th ON th.id = t.thread_id AND th.name IS NULL
+    WHERE r.conversation_id = $1 AND r.digest = ANY($2)
+    GROUP BY t.thread_id ORDER BY count(*) DESC LIMIT {_MOST_THREADS_TRIED}
+"""
 
 
 class Placement(NamedTuple):
+    """`search` is what was learnt in lining a whole history up.
+
+    `takes_flags` says that the branch has the ignore flags of the one that it replaces, and not its tip's.
+    """
+
     branch: Branch
     input: list[Message]
+    search: Search | None = None
+    takes_flags: bool = False
 
 
-async def place_input(
-    history: History, branch: Branch, session: Session, messages: list[Message], mode: HistoryMode
+async def place_history(
+    history: History, session: Session, branch: Branch, sent: SentHistory, *, needs_reply: bool = False
 ) -> Placement:
-    if mode == "new" or not messages:
-        return Placement(branch, messages)
-    parent_id, new = await align(history.database, branch, without_system(messages))
-    if parent_id != branch.tip_id:
-        branch = await branch_at(history.database, session, parent_id)
-    return Placement(branch, new)
+    """Within one thread. With `needs_reply`, only a history that holds one of its replies continues it."""
+    return await _placed(history, session, await align(history, branch, sent, needs_reply=needs_reply))
+
+
+async def choose_thread(
+    history: History, session: Session, sent: SentHistory, *, may_start: bool
+) -> tuple[Session, Placement]:
+    """The unnamed thread that the history continues. If none, a new one, or else `session`'s own."""
+    tried: dict[UUID, tuple[Session, Alignment]] = {}
+    for thread_id in await _threads_that_share(history, session, sent):
+        thread = await in_thread(history.database, session, thread_id)
+        alignment = await align(history, thread.branch, sent, needs_reply=may_start)
+        tried[thread_id] = thread, alignment
+        if alignment.continues and alignment.parent_id == thread.branch.tip_id and not is_busy(thread):
+            break
+    continued = [each for each in tried.values() if each[1].continues]
+    if continued:
+        thread, alignment = max(continued, key=_preference)
+        return thread, await _placed(history, thread, alignment)
+    if session.thread_id not in tried and not (may_start and session.is_thread_saved and not sent.replies()):
+        tried[session.thread_id] = session, await align(history, session.branch, sent, needs_reply=may_start)
+    for thread, alignment in tried.values():
+        is_own = thread.thread_id == session.thread_id
+        if await _belongs(thread, alignment) if may_start else is_own:
+            return thread, await _placed(history, thread, alignment)
+    thread = session.in_new_thread()
+    return thread, await place_history(history, thread, thread.branch, sent)
+
+
+async def extension_of(history: History, session: Session, sent: SentHistory) -> Placement | None:
+    """Its place at the head, if the history holds all of the active branch."""
+    alignment = await align(history, session.branch, sent, needs_reply=True)
+    if alignment.parent_id != session.branch.tip_id:
+        return None
+    copies = await find_copies(alignment.search, session.branch, alignment.new)
+    return None if copies.is_trimmed else Placement(session.branch, alignment.new, alignment.search)
+
+
+def is_busy(thread: Session) -> bool:
+    return thread.open_turn is not None and thread.open_turn.is_live
+
+
+async def with_flags_saved(executor: Executor, placement: Placement) -> Placement:
+    """A turn inherits its parent's ignore set, so the tip shows the new one. Its stored row keeps its own."""
+    branch = placement.branch
+    if not placement.takes_flags or branch.tip is None:
+        return placement
+    set_id = await executor.fetchval(
+        "INSERT INTO ignore_sets (conversation_id, turn_ids) VALUES ($1, $2) RETURNING id",
+        branch.conversation_id,
+        list(branch.ignored),
+    )
+    return placement._replace(branch=replace(branch, tip=branch.tip._replace(ignore_set_id=set_id)))
+
+
+async def branch_before(executor: Executor, session: Session, row: TurnRow) -> Branch:
+    """What a turn stands on. Flags that an open one took over hold, unless its parent has got newer ones."""
+    branch = await branch_at(executor, session, row.parent_id)
+    if branch.is_active or branch.tip is None or row.status != "PROCESSING":
+        return branch
+    if (row.ignore_set_id or 0) <= (branch.tip.ignore_set_id or 0):
+        return branch
+    ignored = await executor.fetchval("SELECT turn_ids FROM ignore_sets WHERE id = $1", row.ignore_set_id)
+    tip = branch.tip._replace(ignore_set_id=row.ignore_set_id)
+    return replace(branch, tip=tip, ignored=frozenset(ignored or ()))
 
 
 def without_system(messages: list[Message]) -> list[Message]:
@@ -48,7 +144,7 @@ async def placement_of(history: History, session: Session, row: TurnRow) -> Plac
     """Where a stored turn's own input stands."""
     body = await history.body(row)
     return Placement(
-        await branch_at(history.database, session, row.parent_id),
+        await branch_before(history.database, session, row),
         await with_images(history.database, session.id, body.input),
     )
 
@@ -60,3 +156,45 @@ async def pending_placement(history: History, session: Session) -> Placement:
             row = await require_row(history.database, session.id, session.open_turn.id)
             return await placement_of(history, session, row)
     return Placement(session.branch, [])
+
+
+async def _placed(history: History, session: Session, alignment: Alignment) -> Placement:
+    searched = alignment.search.branch
+    if alignment.parent_id == searched.tip_id:
+        return Placement(searched, alignment.new, alignment.search)
+    branch = await branch_at(history.database, session, alignment.parent_id)
+    ignored = branch.ignored
+    if searched.is_active:  # a branch that was named keeps its own flags
+        ignored = searched.ignored | branch.ignored if branch.side_ids else searched.ignored
+    return Placement(
+        replace(branch, ignored=ignored), alignment.new, alignment.search, ignored != branch.ignored
+    )
+
+
+async def _threads_that_share(history: History, session: Session, sent: SentHistory) -> list[UUID]:
+    """The likeliest first. A thread is known by its replies, so a history that has none reads nothing."""
+    replies: list[int] = []
+    inputs: list[int] = []
+    for part in filter(None, (sent.before_forget, sent)):
+        replies += (part.digests[index] for index in part.replies())
+        inputs += (part.digests[index - 1] for index in part.replies() if index)
+    if session.id == UNSAVED or not replies:
+        return []
+    replies, inputs = replies[-_TELLING_REPLIES:], inputs[-_TELLING_REPLIES:]
+    rows = await history.database.fetch(_THREADS_THAT_SHARE, session.id, replies, inputs)
+    rows = rows or await history.database.fetch(_THREADS_OF_REWRITES, session.id, replies)
+    return [row[0] for row in rows]
+
+
+def _preference(tried: tuple[Session, Alignment]) -> tuple[int, bool, bool]:
+    thread, alignment = tried
+    return alignment.known, alignment.parent_id == thread.branch.tip_id, not is_busy(thread)
+
+
+async def _belongs(thread: Session, alignment: Alignment) -> bool:
+    """A history goes on in the thread in which it was forgotten, so that an undo joins the two again."""
+    search, sent = alignment.search, alignment.search.sent
+    if alignment.continues or not thread.is_thread_saved:
+        return True
+    was_forgotten = sent.before_forget or any(sent.digests[index] in search.gone for index in sent.replies())
+    return bool(was_forgotten) and not is_busy(thread) and not await search.opening()

@@ -1,17 +1,34 @@
 """Answers about the next turn that store nothing: its prompt, and the verdict on a draft."""
 
+from collections.abc import Collection
+from dataclasses import replace
+from uuid import UUID
+
+from app.context.errors import BudgetTooSmall
 from app.context.manager import ContextWindowManager
 from app.context.request import Context, ContextRequest
 from app.echo.middleware import ResponseDeduplicationMiddleware
 from app.echo.verdict import Verdict
 from app.history.bodies import Body
+from app.history.branch import Branch
 from app.history.images import take_images
 from app.history.reader import History
 from app.history.sessions import Session, SessionRef, ThreadOf
 from app.history.tree import TurnOrRoot, named_branch
-from app.messages.shapes import Message
-from app.turns.placement import Placement, pending_placement, place_input, with_system_of
-from app.turns.requests import EchoCheckRequest
+from app.messages.shapes import Message, role_of
+from app.messages.text import text_of
+from app.turns.alignment import Search, SentHistory
+from app.turns.placement import (
+    Placement,
+    choose_thread,
+    pending_placement,
+    place_history,
+    placement_of,
+    with_system_of,
+)
+from app.turns.prompt import Places, Redraft, build_prompt, find_copies, without_reminders
+from app.turns.requests import EchoCheckRequest, Routing, TurnRequest
+from app.turns.view import TurnResult
 
 
 class Previews:
@@ -27,22 +44,77 @@ class Previews:
         is_open_turn = session.open_turn is not None and request.turn_id == session.open_turn.id
         if is_open_turn:
             request = request.model_copy(update={"turn_id": None})
+        if request.input and request.history == "full" and request.turn_id is None and request.thread is None:
+            sent = await SentHistory.of(self._history.database, request.input)
+            _, placement = await choose_thread(self._history, session, sent, may_start=False)
+            request = with_system_of(request, request.input)
+            return await self._contexts.build(placement.branch, request, placement.input)
         if request.input is None and request.turn_id is None:
             return await self.context_at(session, await pending_placement(self._history, session), request)
         return await self.context_at(session, Placement(session.branch, []), request)
 
     async def context_at(self, session: Session, default: Placement, request: ContextRequest) -> Context:
         """The request's own `turn_id` and `input` come before the default's."""
-        branch, messages = default
+        branch, messages = default.branch, default.input
         if request.turn_id is not None:
             branch = await named_branch(self._history.database, session, request.turn_id)
         if request.input is not None:
-            branch, messages = await place_input(
-                self._history, branch, session, request.input, request.history
-            )
-            if request.history == "full":
-                request = with_system_of(request, request.input)
+            messages = request.input
+        if request.input and request.history == "full":
+            sent = await SentHistory.of(self._history.database, request.input)
+            branch, messages, *_ = await place_history(self._history, session, branch, sent)
+            request = with_system_of(request, request.input)
         return await self._contexts.build(branch, request, messages)
+
+    async def prompt(
+        self, placement: Placement, request: TurnRequest, routing: Routing, redraft: Redraft | None = None
+    ) -> Context:
+        """What the gateway sends to the model for this request."""
+        assert request.context is not None
+        branch, wanted, sent = placement.branch, request.context, request.input
+        if request.history == "new":
+            sent = [*(wanted.system or ()), *sent]
+            places = Places(of_input=[None] * len(placement.input), is_trimmed=branch.tip is not None)
+        else:
+            search = placement.search or await self._search(branch, request, routing)
+            places = await find_copies(search, branch, placement.input)
+            wanted = with_system_of(wanted.model_copy(update={"system": None}), sent)
+            if routing.is_inferred and search.has_shortened_input:
+                branch, wanted = without_reminders(branch, wanted)
+        return await build_prompt(
+            self._contexts, branch, wanted, sent, placement.input, places, redraft or Redraft()
+        )
+
+    async def next_draft(
+        self,
+        turn: TurnResult,
+        request: TurnRequest,
+        routing: Routing,
+        *,
+        advice: str | None,
+        without_replies_of: Collection[UUID] = (),
+        without_text: str | None = None,
+        max_tokens: int | None = None,
+    ) -> Context:
+        """The prompt for another draft of an open turn, read afresh: turns may have been hidden meanwhile."""
+        assert request.context is not None
+        session = await self._history.session(turn.session.ref, thread=turn.row.thread_id)
+        placement = await placement_of(self._history, session, turn.row)
+        # Recall is for the user's words, not for the advice that joins them.
+        asked = (text_of(message) for message in reversed(placement.input) if role_of(message) == "user")
+        changes = {"query": next(asked, None) or None, "max_tokens": max_tokens or request.context.max_tokens}
+        request = request.model_copy(update={"context": request.context.model_copy(update=changes)})
+        redraft = Redraft(advice, without_replies_of, without_text)
+        try:
+            return await self.prompt(placement, request, routing, redraft)
+        except BudgetTooSmall:
+            return await self.prompt(placement, request, routing, replace(redraft, advice=None))
+
+    async def _search(self, branch: Branch, request: TurnRequest, routing: Routing) -> Search:
+        sent = await SentHistory.of(self._history.database, request.input, has_commands=routing.has_commands)
+        search = Search(self._history, branch, sent)
+        await search.read_what_was_changed()
+        return search
 
     async def echo_check(self, ref: SessionRef, request: EchoCheckRequest) -> Verdict:
         session = await self._history.session(ref, thread=request.thread)

@@ -21,14 +21,26 @@ from app.history.tree import branch_at, named_branch
 from app.messages.shapes import Message
 from app.offload import run_sized
 from app.storage.digests import Digests
+from app.turns.alignment import SentHistory
 from app.turns.change import Change, TurnWrite
 from app.turns.completion import charge, complete_row, judged_write, spend_details
 from app.turns.content import Side
 from app.turns.errors import IdempotencyKeyReused, TurnInProgress
+from app.turns.inference import NotContinued, link_of, save_link
 from app.turns.interruption import interrupt, interrupt_beside, resends_open_turn
-from app.turns.placement import Placement, place_input, placement_of, with_system_of
+from app.turns.placement import (
+    Placement,
+    choose_thread,
+    extension_of,
+    is_busy,
+    place_history,
+    placement_of,
+    with_flags_saved,
+    with_system_of,
+)
 from app.turns.previews import Previews
 from app.turns.requests import Routing, TurnRequest
+from app.turns.rewrites import save_rewrites
 from app.turns.view import TurnResult
 from app.turns.waiting import MustWait, Waiter, with_all_waiters
 from app.turns.writer import Plan
@@ -49,6 +61,7 @@ class Submission:
     routing: Routing | None
     check_count: Callable[[int], None]
     _sides: dict[tuple[int, ...], Side] = field(default_factory=dict)
+    _sent: SentHistory | None = None
 
     async def plan(self, session: Session) -> Plan[TurnResult]:
         try:
@@ -113,6 +126,7 @@ class Submission:
         if not earlier:
             write.key_digest, write.fingerprint = self.key_digest, self.fingerprint
         change.turns.append(write)
+        self._note_history(change, placement, row)
         if any(turn.row.on_path for turn in change.turns):
             change.branch = placement.branch
         return Plan(result, change)
@@ -124,7 +138,8 @@ class Submission:
         request = self.request
         if isinstance(request.parent_id, UUID) and not is_retry:
             session = await self._in_thread_of_parent(session, request.parent_id)
-        may_choose = self.routing is not None and not (is_retry or request.thread or request.parent_id)
+        is_told = is_retry or request.thread or request.parent_id or self._is_inferred
+        may_choose = request.history == "full" and not is_told
         if not may_choose:  # waiting then needs no placement
             await self._require_free(session)
         session, placement = await self._place(session, may_choose)
@@ -136,13 +151,42 @@ class Submission:
                     root = await branch_at(self.history.database, other, None)
                     session, placement = other, placement._replace(branch=root)
                     break
+        placement = await with_flags_saved(self.history.database, placement)
         return session, placement, [other for other in busy if other.thread_id != session.thread_id]
 
     async def _place(self, session: Session, may_choose: bool) -> tuple[Session, Placement]:
         """The turn's thread and its place there. Unless it may choose, that is `session`'s thread."""
-        request = self.request
-        branch = await named_branch(self.history.database, session, request.parent_id)
-        return session, await place_input(self.history, branch, session, request.input, request.history)
+        request, history, routing = self.request, self.history, self.routing
+        branch = await named_branch(history.database, session, request.parent_id)
+        if request.history == "new" or not request.input:
+            return session, Placement(branch, request.input)
+        if self._sent is None:
+            has_commands = routing is None or routing.has_commands
+            self._sent = await SentHistory.of(history.database, request.input, has_commands=has_commands)
+        if self._is_inferred:
+            if placement := await extension_of(history, session, self._sent):
+                return session, placement
+            raise NotContinued
+        if may_choose:
+            return await choose_thread(history, session, self._sent, may_start=routing is not None)
+        return session, await place_history(
+            history, session, branch, self._sent, needs_reply=routing is not None
+        )
+
+    def _note_history(self, change: Change, placement: Placement, row: TurnRow) -> None:
+        """Adds what the next request is recognised by."""
+        search, routing = placement.search, self.routing
+        if search and (rewrites := search.rewrites_to_save(row)):
+            change.then.append(partial(save_rewrites, rewrites))
+        if search and routing and routing.is_inferred:
+            reply = row.message_digests[-1] if self.request.output else None
+            tenant = change.session.ref.tenant
+            link = link_of(self.digests, tenant, routing.user_id, search.sent, self.key_digest, row.id, reply)
+            change.then.append(partial(save_link, link))
+
+    @property
+    def _is_inferred(self) -> bool:
+        return self.routing is not None and self.routing.is_inferred
 
     @property
     def _waits_for(self) -> Literal["thread", "session", "nothing"]:
@@ -151,13 +195,15 @@ class Submission:
         return "thread" if wanted == "nothing" and self.request.output is None else wanted
 
     async def _require_free(self, session: Session) -> None:
+        if self._is_inferred and is_busy(session):
+            raise NotContinued
         if self.request.on_busy == "interrupt" or self._waits_for == "nothing":
             return
-        is_busy = session.open_turn is not None and session.open_turn.is_live
+        must_wait = is_busy(session)
         if self._waits_for == "session":
             session = await with_all_waiters(self.history.database, session)
-            is_busy = is_busy or bool(await busy_thread_ids(self.history.database, session))
-        if is_busy or self.waiter.ahead_in(session):
+            must_wait = must_wait or bool(await busy_thread_ids(self.history.database, session))
+        if must_wait or self.waiter.ahead_in(session):
             raise MustWait(session)
 
     async def _interrupted_threads(self, session: Session) -> list[Session]:
@@ -219,6 +265,8 @@ class Submission:
         wanted = self.request.context
         if wanted is None:
             return None
+        if self.routing:
+            return await self.previews.prompt(placement, self.request, self.routing)
         if self.request.history == "full":
             wanted = with_system_of(wanted, self.request.input)
         return await self.previews.context_at(session, placement, wanted)

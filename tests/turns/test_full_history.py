@@ -157,3 +157,64 @@ async def test_a_history_of_identical_messages_may_outgrow_the_limit_of_one_turn
     history = talk("go ok " * 5000)
     await session.record(history[:-1], history[-1])
     assert await placed(session, [*history, user("go")]) == (1, "go")
+
+
+def rewritten(number, retrieves, appends):
+    """An exchange as it is first sent and answered, and as the client resends it."""
+    question, answer = f"question {number}", f"answer {number}"
+    first = f"Passage {number} of the manual.\n\n{question}" if retrieves else question
+    return (user(first), answer), [user(question), assistant(answer + " [checked]" * appends)]
+
+
+@pytest.mark.parametrize(("retrieves", "appends"), [(True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("removal", ["forget", "session", "last turn", "ignore"])
+async def test_rewritten_messages_are_stored_once_and_stay_out(session, retrieves, appends, removal):
+    history = []
+
+    async def say(number):
+        (asked, answer), resent = rewritten(number, retrieves, appends)
+        turn = await session.open([*history, asked], history="full", context={})
+        ok(await session.complete(turn, answer))
+        assert turn["input"] == [asked]
+        history.extend(resent)
+        return turn
+
+    last = [await say(number) for number in (1, 2, 3)][-1]
+    assert len(await session.messages()) == 6
+    if removal in ("forget", "ignore"):
+        ok(await session.post(f"/{removal}", **({"turn_ids": [last["id"]]} if removal == "ignore" else {})))
+    else:
+        ok(await session.request("DELETE", "" if removal == "session" else f"/turns/{last['id']}"))
+    kept = [] if removal in ("forget", "session") else [1, 2]
+    for number in (4, 5, 6):
+        replies = texts((await say(number))["context"]["messages"])[1::2]
+        assert replies == [f"answer {each}" for each in kept]
+        kept.append(number)
+
+
+async def test_a_rewriting_client_may_trim_regenerate_and_edit(session):
+    history = []
+    for number in (1, 2, 3, 4):
+        (asked, answer), resent = rewritten(number, True, True)
+        assert await placed(session, [*history[-2:], asked], answer) == (number - 1, asked["content"])
+        history += resent
+    assert await placed(session, [*history[:4], user("question 3")]) == (2, "question 3")
+    assert await placed(session, [*history[:2], user("other")]) == (1, "other")
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("Book Rome in May", "It is 42"),
+        ("Book Rome in May", "It is"),
+        ("Book Rome in May", "Not so: it is 4"),
+        ("Book Rome", "It is 4"),
+        ("Book Rome in May for two adults", "It is 4"),
+        ("Book Oslo in May", "It is 4"),
+    ],
+)
+async def test_an_edit_that_looks_like_a_rewrite_branches(session, question, answer):
+    await stored(session, "q1 a1")
+    await session.record("Book Rome in May", "It is 4")
+    resent = [*talk("q1 a1"), user(question), assistant(answer), user("q3")]
+    assert await placed(session, resent) == (1, f"{question} {answer} q3")

@@ -41,6 +41,18 @@ class ConversationTurn(SQLModel, table=True):
             "depth",
             postgresql_where=sa.text("reply_hash IS NOT NULL"),
         ),
+        sa.Index(
+            "turns_by_last_message",
+            "conversation_id",
+            sa.text("(message_digests[cardinality(message_digests)])"),
+            postgresql_where=sa.text("status = 'COMPLETED'"),
+        ),
+        sa.Index(
+            "turns_by_message_before_last",
+            "conversation_id",
+            sa.text("(message_digests[cardinality(message_digests) - 1])"),
+            postgresql_where=sa.text("status = 'COMPLETED'"),
+        ),
         sa.CheckConstraint("status IN ('PROCESSING', 'COMPLETED', 'FAILED')", name="status_is_known"),
         sa.CheckConstraint("status = 'COMPLETED' OR NOT on_path", name="only_completed_turns_are_active"),
         sa.CheckConstraint("(body IS NULL) <> (archive_id IS NULL)", name="body_is_in_one_place"),

@@ -11,7 +11,6 @@ from app.history.branch import Branch, Turn
 from app.history.reader import DEEPEST, History
 from app.history.rows import require_row
 from app.history.sessions import Session, SessionRef
-from app.history.tree import branch_at
 from app.messages.calls import calls_of
 from app.messages.fields import RequestModel
 from app.messages.images import images_of
@@ -21,6 +20,7 @@ from app.offload import run_sized
 from app.storage.database import Connection, Executor
 from app.turns.control.ignoring import Flags, set_ignored, unflagged
 from app.turns.paging import Page
+from app.turns.placement import branch_before
 
 _LABEL_CHARS = 60
 
@@ -109,7 +109,7 @@ async def _agents_branch(executor: Executor, session: Session) -> Branch:
     if session.open_turn is None or not session.open_turn.is_live:
         return session.branch
     row = await require_row(executor, session.id, session.open_turn.id)
-    return await branch_at(executor, session, row.parent_id)
+    return await branch_before(executor, session, row)
 
 
 def _listed(turn: Turn, branch: Branch) -> Listed:
