@@ -24,6 +24,21 @@ def result(call, content):
     return {"role": "tool", "tool_call_id": call["id"], "content": content}
 
 
+def system(content):
+    return {"role": "system", "content": content}
+
+
+def with_retrieval(question):
+    return user(f"Retrieved passage: the manual has more on this.\n\n{question}")
+
+
+def as_smolagents(reply, outcome):
+    """A reply's calls as text, and their result as the user's."""
+    calls = [each.model_dump() for each in reply.tool_calls]
+    text = f"{reply.content or ''}\nCalling tools:\n{calls}"
+    return [assistant([{"type": "text", "text": text}]), user(f"Observation:\n{outcome}")]
+
+
 def texts(messages):
     return [message.get("content") for message in messages]
 
