@@ -133,7 +133,9 @@ class Run:
         messages = await visible_messages(uncached, self.session.ref, None)
         assert [message["content"] for message in messages] == visible
         context = await self.session.context(input="end", max_tokens=100_000)
-        assert [message["content"] for message in context["messages"]] == [*visible, "end"]
+        # Where a hidden turn leaves two messages of one role side by side, they become paragraphs of one.
+        paragraphs = [text for message in context["messages"] for text in message["content"].split("\n\n")]
+        assert paragraphs == [*visible, "end"]
 
 
 def texts_of(turn):

@@ -35,19 +35,6 @@ def routed(services, session):
     return submit
 
 
-@pytest.fixture
-def in_new_threads(monkeypatch):
-    """Every request that may choose its thread takes a new one."""
-    place = Submission._place
-    monkeypatch.setattr(
-        Submission,
-        "_place",
-        lambda self, session, may_choose, *rest: place(
-            self, session.in_new_thread() if may_choose else session, False, *rest
-        ),
-    )
-
-
 async def test_a_named_thread_has_its_own_history_and_leaves_the_head(session):
     main = await session.record("My line is down.", REPLY)
     first = await session.record("Is the line down?", REPLY, thread="sub")
@@ -162,7 +149,7 @@ async def test_a_write_leaves_the_cached_tail_of_another_thread(session, service
         assert [place.turn_number for place in services.history.tails.known(branch)[0]] == numbers
 
 
-async def test_a_one_turn_thread_takes_the_head_only_from_another(session, routed, in_new_threads):
+async def test_a_one_turn_thread_takes_the_head_only_from_another(session, routed):
     async def head():
         return (await session.state())["head_id"]
 
@@ -198,13 +185,25 @@ async def test_waiting_for_the_session_counts_every_open_turn(session, routed):
     problem(await session.complete(sub, "Late"), 409, "lease_lost")
 
 
-async def test_an_interrupting_request_continues_the_thread_whose_input_it_resends(
-    session, routed, in_new_threads
-):
+async def test_an_interrupting_request_continues_the_thread_whose_input_it_resends(session, routed):
     first = await routed([user("Book a table")])
     second = await routed([user("Book a table"), user("for two")], "Booked", "session", on_busy="interrupt")
     assert (second.row.thread_id, second.row.parent_id) == (first.row.thread_id, first.row.id)
     assert contents(await session.messages()) == ["Book a table", "for two", "Booked"]
+
+
+async def test_unrelated_calls_are_open_side_by_side(session, routed):
+    opened = await asyncio.gather(*(routed(f"Classify ticket {n}", on_busy="reject") for n in range(8)))
+    assert len({turn.row.thread_id for turn in opened}) == len(await threads_of(session)) == 8
+    assert sorted(turn.row.turn_number for turn in opened) == list(range(1, 9))
+
+
+async def test_twins_that_each_start_a_thread_are_stored_once(session, services):
+    await session.record("Main", "One")
+    request = TurnRequest(input="A title?", output="Title", history="full")
+    twins = (services.recorder.submit(session.ref, "k", request, routing=Routing()) for _ in range(4))
+    assert len({twin.row.id for twin in await asyncio.gather(*twins)}) == 1
+    assert [thread["turn_count"] for thread in await threads_of(session)] == [1, 1]
 
 
 async def test_a_turn_that_waits_for_nothing_is_stored_beside_the_open_one(session, services, routed):
