@@ -27,13 +27,15 @@ _MESSAGE_WEIGHT = 48  # the work of a message beside its text, in bytes of text
 _COLUMNS = ", ".join(f"t.{name}" for name in StoredTurn._fields)
 _TAIL = visible_turns_sql(_COLUMNS, "true", "ORDER BY depth DESC LIMIT $5")
 _OPENING = visible_turns_sql(_COLUMNS, "true", f"ORDER BY depth LIMIT {_LONGEST_KEPT_OPENING + 1}")
-_ANYWHERE = f"""
-    SELECT {_COLUMNS} FROM conversation_turns t
-    WHERE conversation_id = $1 AND thread_id = $3 AND status = 'COMPLETED' AND forget_id IS NULL AND (
+_SHARING = f"""
+    SELECT {_COLUMNS} FROM conversation_turns t WHERE thread_id = $1 AND forget_id IS NULL AND (
         message_digests[1] IN (SELECT unnest($2::bigint[]))
         OR message_digests[cardinality(message_digests)] IN (SELECT unnest($2::bigint[]))
-    ) ORDER BY depth
+    )
 """
+_ANYWHERE = (
+    f"{_SHARING} AND on_path UNION ALL {_SHARING} AND NOT on_path AND status = 'COMPLETED' ORDER BY depth"
+)
 _GONE = """
     SELECT ARRAY(
         SELECT DISTINCT digest FROM forgotten_messages WHERE conversation_id = $1 AND digest = ANY($2)
@@ -139,9 +141,7 @@ class Search:
         if (match and match.fit) or not self.branch.is_active or not self._messages:
             return match
         wanted = list({*self._digests, *self.sent.blank, *(stored for _, stored in self._rewrites)})
-        rows = await self.history.database.fetch(
-            _ANYWHERE, self.branch.conversation_id, wanted, self.branch.thread_id
-        )
+        rows = await self.history.database.fetch(_ANYWHERE, self.branch.thread_id, wanted)
         self.turns = self._as_resent([StoredTurn(*row) for row in rows])
         return await self._best()
 

@@ -20,11 +20,13 @@ from app.turns.prompt import find_copies
 
 _TELLING_REPLIES = 32
 _MOST_THREADS_TRIED = 4
+_ANY_LENGTH = 2**31 - 1
 
-# A client may rewrite a turn's reply or the input before it, so either is enough to be tried.
+# A client may rewrite a turn's reply or the input before it, so either is enough to be tried if the history has room
+# for the turn ($4). That spares a batch with shared examples from trying its other items.
 _THREADS_THAT_SHARE = f"""
     SELECT th.id FROM (
-        SELECT id, thread_id, turn_number,
+        SELECT id, thread_id, turn_number, cardinality(message_digests) <= $4 AS has_room,
             message_digests[cardinality(message_digests)] = ANY($2)
                 AND message_digests[cardinality(message_digests) - 1] = ANY($3) AS is_whole
         FROM conversation_turns
@@ -33,7 +35,7 @@ _THREADS_THAT_SHARE = f"""
             OR message_digests[cardinality(message_digests) - 1] = ANY($3)
         )
     ) t JOIN threads th ON th.id = t.thread_id AND th.name IS NULL
-    GROUP BY th.id
+    WHERE is_whole OR has_room GROUP BY th.id
     ORDER BY count(*) FILTER (WHERE is_whole) DESC, count(*) DESC, bool_or(t.id = th.head_id) DESC,
         max(turn_number) DESC
     LIMIT {_MOST_THREADS_TRIED}
@@ -181,7 +183,9 @@ async def _threads_that_share(history: History, session: Session, sent: SentHist
     if session.id == UNSAVED or not replies:
         return []
     replies, inputs = replies[-_TELLING_REPLIES:], inputs[-_TELLING_REPLIES:]
-    rows = await history.database.fetch(_THREADS_THAT_SHARE, session.id, replies, inputs)
+    # A history that opens with a reply may have been trimmed inside its turn.
+    room = _ANY_LENGTH if sent.before_forget or sent.replies()[0] == 0 else sent.replies()[-1] + 1
+    rows = await history.database.fetch(_THREADS_THAT_SHARE, session.id, replies, inputs, room)
     rows = rows or await history.database.fetch(_THREADS_OF_REWRITES, session.id, replies)
     return [row[0] for row in rows]
 

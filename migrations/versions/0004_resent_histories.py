@@ -46,3 +46,9 @@ def upgrade() -> None:
             ["conversation_id", sa.text(digest)],
             postgresql_where=sa.text("status = 'COMPLETED'"),
         )
+    op.create_index(
+        "side_turns",
+        "conversation_turns",
+        ["thread_id"],
+        postgresql_where=sa.text("NOT on_path AND status = 'COMPLETED'"),
+    )

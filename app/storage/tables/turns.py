@@ -53,6 +53,7 @@ class ConversationTurn(SQLModel, table=True):
             sa.text("(message_digests[cardinality(message_digests) - 1])"),
             postgresql_where=sa.text("status = 'COMPLETED'"),
         ),
+        sa.Index("side_turns", "thread_id", postgresql_where=sa.text("NOT on_path AND status = 'COMPLETED'")),
         sa.CheckConstraint("status IN ('PROCESSING', 'COMPLETED', 'FAILED')", name="status_is_known"),
         sa.CheckConstraint("status = 'COMPLETED' OR NOT on_path", name="only_completed_turns_are_active"),
         sa.CheckConstraint("(body IS NULL) <> (archive_id IS NULL)", name="body_is_in_one_place"),
