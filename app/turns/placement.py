@@ -22,8 +22,8 @@ _TELLING_REPLIES = 32
 _MOST_THREADS_TRIED = 4
 _ANY_LENGTH = 2**31 - 1
 
-# A client may rewrite a turn's reply or the input before it, so either is enough to be tried if the history has room
-# for the turn ($4). That spares a batch with shared examples from trying its other items.
+# A client may rewrite a turn's reply or the input before it, so either is enough to be tried, if the history
+# has room for the turn ($4). That spares a batch with shared examples from trying its other items.
 _THREADS_THAT_SHARE = f"""
     SELECT th.id FROM (
         SELECT id, thread_id, turn_number, cardinality(message_digests) <= $4 AS has_room,
