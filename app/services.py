@@ -8,17 +8,18 @@ from app.echo.middleware import ResponseDeduplicationMiddleware
 from app.embeddings.service import EmbeddingService
 from app.history.reader import History
 from app.jobs.broker import Nudger
+from app.llm.client import Upstream
+from app.llm.prices import load_prices
+from app.llm.windows import ModelWindows
 from app.messages.tokens import count_text
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.redis_link import RedisLink
-from app.turns.cost import load_prices
 from app.turns.leases import Leases
 from app.turns.lock import MemoryLockService
 from app.turns.previews import Previews
 from app.turns.recorder import TurnRecorder
 from app.turns.writer import SessionWriter
-from app.upstream.client import Upstream
 
 
 class Services:
@@ -29,7 +30,8 @@ class Services:
         self.database = Database(settings)
         self.history = History(self.database, settings.policy)
         self.embeddings = EmbeddingService(settings)
-        self.upstream = Upstream(settings)
+        self.upstream = Upstream.openai(settings)
+        self.windows = ModelWindows()
         self.nudger = Nudger(settings)
         self.redis = RedisLink(settings)
         self.locks = MemoryLockService(settings, self.redis)

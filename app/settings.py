@@ -1,10 +1,11 @@
 """Server settings, from `ANTIECHO_*` variables or a `.env` file."""
 
+import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from app.errors import SetupError
 from app.policy import Policy
@@ -32,9 +33,20 @@ class Settings(BaseSettings):
 
     upstream_url: str | None = None
     upstream_api_key: SecretStr | None = None
+    upstream_headers: dict[str, SecretStr] = {}
     upstream_connect_seconds: float = Field(5, gt=0)
-    upstream_timeout_seconds: float = Field(120, gt=0)
+    upstream_timeout_seconds: float = Field(1800, gt=0)  # an SDK's three attempts of 600 s share one call
     gateway_lease_seconds: float = Field(15, gt=0)
+    allow_mode_header: bool = True
+    session_headers: Annotated[tuple[str, ...], NoDecode] = (
+        "x-claude-code-session-id",
+        "session-id",
+        "session_id",
+        "x-opencode-session",
+        "x-openwebui-chat-id",
+        "x-litellm-session-id",
+        "helicone-session-id",
+    )
     summary_model: str | None = None
 
     embedding_backend: Literal["onnx", "sentence-transformers"] = "onnx"
@@ -56,6 +68,12 @@ class Settings(BaseSettings):
     log_format: Literal["auto", "json", "text"] = "auto"
 
     policy: Policy = Policy()
+
+    @field_validator("session_headers", mode="before")
+    @classmethod
+    def _header_names(cls, value: object) -> object:
+        """As a JSON list, or separated by commas."""
+        return re.findall(r"[\w.-]+", value) if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _default_summary_model(self) -> Self:

@@ -8,19 +8,17 @@ class SessionIdMissing(Problem):
 
     def __init__(self) -> None:
         super().__init__(
-            "Name the conversation: send an X-Session-Id header, or use the base URL /api/sessions/{sid}/v1."
+            "`X-History: new` needs a session to take the history from. "
+            "Send an X-Session-Id header, or use the base URL /api/sessions/{sid}/v1."
         )
 
 
-class SeveralChoicesAsked(Problem):
-    status = 400
-    code = "unsupported_parameter"
+class ModeHeaderRefused(Problem):
+    status = 403
+    code = "mode_header_refused"
 
     def __init__(self) -> None:
-        super().__init__(
-            "A turn has one reply, so `n` must be 1. For another reply, send the same request again.",
-            param="n",
-        )
+        super().__init__("This server takes the mode from its policy alone. Leave out the X-Mode header.")
 
 
 class ResponsesApiAsked(Problem):
@@ -57,9 +55,9 @@ class ToolLoop(Problem):
     status = 422
     code = "tool_loop"
 
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: Verdict, stop_message: str) -> None:
         super().__init__(
-            f"{verdict.reason} Advice did not stop it. Change the task or the tools, "
+            f"{stop_message} Advice did not stop it. Change the task or the tools, "
             "or allow the tool to repeat with the policy `polling_tools`.",
             echo=verdict.model_dump(),
         )

@@ -1,56 +1,154 @@
-"""Asks the model for one draft, streamed or not."""
+"""Asks the provider for one draft, streamed or not, and adds up what a turn's drafts cost."""
 
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
+from typing import Any
 
-from app.gateway.outlet import Outlet
-from app.gateway.request import ChatRequest
-from app.gateway.spending import with_draft
+from pydantic import ValidationError
+
+from app.gateway.protocols.base import Holds, Json, Reply, object_in
+from app.gateway.response import GatewayResponse
+from app.gateway.stream_gate import StreamGate
+from app.llm.client import Headers, UpstreamResponse, last_events
+from app.llm.errors import UpstreamRefused, UpstreamReplyCut
+from app.llm.prices import add_costs, list_price_cents
+from app.messages import codec
 from app.messages.shapes import Message
+from app.offload import run_sized
 from app.turns.requests import Spend
-from app.upstream.chunks import Assembly, Json
-from app.upstream.client import Upstream, checked_completion
-from app.upstream.errors import UpstreamRefused, UpstreamReplyCut
+
+_INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """One answer of the provider. A streamed one has no `body`: its events went to the gate."""
+
+    reply: Reply
+    status: int
+    headers: Headers
+    body: bytes | None
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """The reply that the client will have, once `send` is called."""
+
+    reply: Reply
+    send: Callable[[], None]
 
 
 class ModelCalls:
-    """The calls of one turn. `spend` counts them all, failed ones too if they reported their usage."""
+    """The calls of one request. `spend` counts them all, failed ones too if they reported their usage."""
 
-    def __init__(self, upstream: Upstream, chat: ChatRequest, caller_key: str | None) -> None:
-        self._upstream = upstream
-        self._chat = chat
-        self._caller_key = caller_key
+    def __init__(self, response: GatewayResponse, gate: StreamGate) -> None:
+        self._request = response.request
+        self._protocol = response.request.protocol
+        self._response = response
+        self._gate = gate
         self.spend = Spend()
 
-    async def whole(self, prompt: list[Message]) -> Json:
-        completion = await self._upstream.complete(self._chat.body | {"messages": prompt}, self._caller_key)
-        self.spend = with_draft(self.spend, completion, self._chat.fields.model)
-        return completion
+    async def as_sent(self, before_first_byte: Callable[[], Awaitable[object]] | None = None) -> Draft:
+        """The client's request, byte for byte."""
+        return await self._call(None, before_first_byte=before_first_byte)
 
-    async def streamed(self, prompt: list[Message], outlet: Outlet) -> Json:
-        """A stream reports its usage only if asked, and a few servers refuse to be asked."""
-        as_sent = self._chat.body | {"messages": prompt}
-        options = (self._chat.fields.stream_options or {}) | {"include_usage": True}
-        try:
-            return await self._relay(as_sent | {"stream_options": options}, outlet)
-        except UpstreamRefused as refusal:
-            is_invalid = refusal.upstream_status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
-            if self._chat.wants_usage_chunk or not is_invalid or b"stream_options" not in refusal.body:
-                raise
-        return await self._relay(as_sent, outlet)
+    async def with_prompt(self, messages: list[Message] | None) -> Draft:
+        """None stands for the client's own. A stream is asked for its usage, which a few servers refuse."""
+        request = self._request
+        body = None if messages is None else self._protocol.with_messages(request.body, messages)
+        if request.fields.is_streamed and (asking := self._protocol.asking_for_usage(body or request.body)):
+            try:
+                return await self._call(asking, hides_usage=True)
+            except UpstreamRefused as refusal:
+                if not (
+                    refusal.upstream_status in _INVALID
+                    and self._protocol.refuses_to_report_usage(refusal.body)
+                ):
+                    raise
+        return await self._call(body)
 
-    async def _relay(self, body: Json, outlet: Outlet) -> Json:
-        draft = Assembly()
+    def delivery_of(self, draft: Draft, own_text: str | None = None) -> Delivery:
+        """The latest draft as it came, or Antiecho's own words in its place."""
+        reply, body, response = draft.reply, draft.body, self._response
+        if own_text is not None:
+            reply = self._protocol.own_reply(own_text, self._request.fields.model, instead_of=reply)
+            body = body and codec.encode(self._protocol.body_of(reply))
+        if body is not None and not response.is_streaming:
+            return Delivery(reply, partial(response.end_whole, draft.status, draft.headers, body))
+        if body is not None and not reply.messages:
+            return Delivery(reply, partial(response.fail, UpstreamRefused(draft.status, body, draft.headers)))
+        events, reply = self._gate.rest(reply, was_streamed=body is None and own_text is None)
+        return Delivery(reply, partial(response.end_stream, events))
+
+    async def _call(
+        self,
+        body: Json | None,
+        *,
+        hides_usage: bool = False,
+        before_first_byte: Callable[[], Awaitable[object]] | None = None,
+    ) -> Draft:
+        outgoing = self._request.as_sent
+        if body is not None:
+            outgoing = outgoing._replace(
+                content=await run_sized(self._request.size, partial(codec.encode, body))
+            )
+        async with self._request.upstream.send(outgoing) as answer:
+            if before_first_byte:
+                await before_first_byte()
+            if not answer.is_success:
+                raise UpstreamRefused(answer.status, await answer.read(), answer.headers)
+            if answer.is_stream:
+                return Draft(await self._relay(answer, hides_usage), answer.status, answer.headers, None)
+            data = await answer.read()
+        reply = self._protocol.reply_in(await run_sized(len(data), partial(object_in, data)))
+        self._count(reply)
+        return Draft(reply, answer.status, answer.headers, data)
+
+    async def _relay(self, answer: UpstreamResponse, hides_usage: bool) -> Reply:
+        self._response.answers_as(answer.status, answer.headers)
+        self._gate.start_draft()
+        reader = self._protocol.stream_reader()
         try:
-            async with aclosing(self._upstream.stream(body, self._caller_key)) as chunks:
-                async for chunk in chunks:
-                    draft.add(chunk)
-                    outlet.take(chunk)
+            async with aclosing(answer.events()) as events:
+                async for event in events:
+                    piece = reader.add(event)
+                    if piece.holds is Holds.LAST:
+                        self._gate.take(b"".join([event, *await last_events(events)]), piece)
+                        break
+                    if not (hides_usage and piece.holds is Holds.USAGE):
+                        self._gate.take(event, piece)
         except UpstreamReplyCut:
-            if not draft.is_finished:
+            if not reader.is_finished:
                 raise
         finally:
-            self.spend = with_draft(self.spend, draft.envelope, self._chat.fields.model)
-        if not draft.is_finished:
+            reply = reader.reply()
+            self._count(reply)
+        if not reader.is_finished:
             raise UpstreamReplyCut
-        return checked_completion(draft.completion())
+        return reply
+
+    def _count(self, reply: Reply) -> None:
+        """Each draft is priced by itself: as the model that answered, else as the one that was asked for."""
+        if reply.usage is None:
+            return
+        asked = model = self._request.fields.model
+        with suppress(ValidationError):  # a name that can't be stored
+            model = Spend(model=reply.model).model or asked
+        costs = (list_price_cents(reply.usage, name) for name in dict.fromkeys((model, asked)) if name)
+        cost = next((cost for cost in costs if cost is not None), None)
+        self.spend = Spend(
+            usage=_summed(self.spend.usage, reply.usage),
+            model=model,
+            cost_cents=add_costs(self.spend.cost_cents, cost),
+        )
+
+
+def _summed(total: Any, usage: Any) -> Any:
+    if isinstance(total, dict) and isinstance(usage, dict):
+        return total | {name: _summed(total.get(name), value) for name, value in usage.items()}
+    if type(total) in (int, float) and type(usage) in (int, float):
+        return total + usage
+    return total if usage is None else usage

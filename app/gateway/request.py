@@ -1,97 +1,160 @@
-"""A chat completion request: the few fields that the gateway reads, and the rest as it came."""
+"""A gateway request: what Antiecho reads from it, and the rest as it came."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from functools import partial
+from hashlib import sha256
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from fastapi import Request
+from pydantic import BaseModel, Field, ValidationError
 
-from app.context.request import ContextRequest, ToolChoice
+from app.context.request import ContextRequest
 from app.errors import InvalidRequest, describe_invalid
-from app.gateway.errors import SeveralChoicesAsked
+from app.gateway.errors import ModeHeaderRefused, SessionIdMissing
+from app.gateway.headers import forwarded
+from app.gateway.protocols.base import Fields, Json, Protocol
+from app.history.sessions import SessionRef
+from app.llm.client import Upstream, UpstreamRequest
 from app.messages import codec
-from app.messages.fields import InputMessages, JsonObject
-from app.policy import Budget, Name
+from app.offload import run_sized
+from app.policy import Budget, Mode, Name
 from app.turns.placement import with_system_of
 from app.turns.requests import HistoryMode, OnBusy
-from app.upstream.chunks import Json
+from app.web.calls import Caller, caller_of, idempotency_key, reading_call, services_of, session_ref
 
-_HOW_IT_IS_SENT = ("stream", "stream_options")
+_THREAD_HEADERS = ("x-claude-code-agent-id", "thread-id")
+_USER_HEADERS = ("x-openwebui-user-id",)
 
 
 class Options(BaseModel):
-    """The request's headers."""
+    """Antiecho's own request headers."""
 
     history: HistoryMode = Field("full", alias="X-History")
     max_context_tokens: Budget | None = Field(None, alias="X-Max-Context-Tokens")
     on_echo: Literal["regenerate", "reject", "flag"] = Field("regenerate", alias="X-On-Echo")
-    on_busy: OnBusy = Field("wait", alias="X-On-Busy")
+    on_busy: OnBusy | None = Field(None, alias="X-On-Busy")
+    mode: Mode | None = Field(None, alias="X-Mode")
+    session_id: str | None = Field(None, alias="X-Session-Id")
+    thread: Name | None = Field(None, alias="X-Thread-Id")
+    user_id: Name | None = Field(None, alias="X-User-Id")
 
 
-class ChatFields(BaseModel):
-    """OpenAI's request. Fields that are not listed here go to the model's server as they are."""
-
-    model_config = ConfigDict(strict=True, json_schema_extra={"additionalProperties": True})
-
-    messages: Annotated[InputMessages, Field(min_length=1)]
-    model: Name | None = None
-    stream: bool | None = None
-    stream_options: JsonObject | None = None
-    n: int | None = None
-    max_tokens: int | None = None
-    max_completion_tokens: int | None = None
-    tools: list[JsonObject] | None = None
-    tool_choice: ToolChoice | None = None
-    functions: list[JsonObject] | None = None
-    function_call: ToolChoice | None = None
-    response_format: JsonObject | None = None
+OPTION_HEADERS = Options.model_json_schema()["properties"]
 
 
 @dataclass(frozen=True, slots=True)
-class ChatRequest:
+class GatewayRequest:
+    """`ref` is None if nobody named the session."""
+
+    http: Request
+    protocol: Protocol
+    upstream: Upstream
+    as_sent: UpstreamRequest
     body: Json
-    fields: ChatFields
+    fields: Fields
     options: Options
-    size: int
+    caller: Caller
+    ref: SessionRef | None
+    key: str | None
 
     @classmethod
-    def parse(cls, data: bytes, headers: dict[str, str]) -> Self:
-        body = codec.parse(data)
+    async def read(cls, http: Request, protocol: Protocol, path: str) -> Self:
+        """`path` is where it goes, below the provider's base URL."""
+        services, data = services_of(http), await http.body()
         try:
-            request = cls(body, ChatFields.model_validate(body), Options.model_validate(headers), len(data))
+            body, fields = await run_sized(len(data), partial(_parsed, protocol, data))
+            options = Options.model_validate({name: _header(http, name) for name in _given(http)})
         except ValidationError as error:
             raise InvalidRequest(describe_invalid(error.errors())) from None
-        if (request.fields.n or 1) > 1:
-            raise SeveralChoicesAsked
-        return request
+        if options.mode and not services.settings.allow_mode_header:
+            raise ModeHeaderRefused
+        ref = _named_session(http, options, fields, services.settings.session_headers)
+        if ref is None and options.history == "new":
+            raise SessionIdMissing
+        options.user_id = options.user_id or _foreign_id(http, _USER_HEADERS)
+        if not options.thread and (thread := _foreign_id(http, _THREAD_HEADERS)):
+            options.thread = None if ref and thread == ref.session_id else thread  # Codex's main thread
+        upstream = protocol.upstream(services)
+        as_sent = forwarded(http, upstream, path, data)
+        as_sent = as_sent._replace(headers=_as_json(as_sent))
+        key = idempotency_key(http.headers.get("idempotency-key"))
+        return cls(http, protocol, upstream, as_sent, body, fields, options, caller_of(http), ref, key)
 
     @property
-    def wants_usage_chunk(self) -> bool:
-        return bool((self.fields.stream_options or {}).get("include_usage"))
+    def size(self) -> int:
+        return len(self.as_sent.content)
 
     @property
-    def takes_plain_text(self) -> bool:
-        """False if the caller's code expects a tool call or a format."""
-        choice: Any = self.fields.tool_choice or self.fields.function_call or "auto"
-        if isinstance(choice, dict) and isinstance(allowed := choice.get("allowed_tools"), dict):
-            choice = allowed.get("mode")
-        return choice in ("auto", "none") and (self.fields.response_format or {}).get("type") in (
-            None,
-            "text",
-        )
+    def has_full_history(self) -> bool:
+        return self.options.history == "full"
+
+    @property
+    def is_marked_retry(self) -> bool:
+        return self.http.headers.get("x-stainless-retry-count", "0") != "0"
 
     def content(self) -> bytes:
-        """The same for two requests that ask the same, streamed or not."""
-        asked = {name: value for name, value in self.body.items() if name not in _HOW_IT_IS_SENT}
-        return codec.canonical([self.options.history, asked])
+        """The same for two requests that ask the same. Its digest is stored."""
+        whose = [] if self.ref and not self.options.thread else [self.options.thread, self.options.user_id]
+        return codec.canonical([self.options.history, self.protocol.content_of(self.body), *whose])
 
     def context_request(self, budget: int) -> ContextRequest:
         fields = self.fields
-        legacy_tools = [{"type": "function", "function": function} for function in fields.functions or ()]
-        request = ContextRequest(
+        request = ContextRequest.model_construct(
             max_tokens=budget,
             model=fields.model,
-            tools=fields.tools or legacy_tools or None,
+            tools=fields.tools,
             tool_choice=fields.tool_choice,
             response_format=fields.response_format,
         )
         return with_system_of(request, fields.messages)
+
+
+def _parsed(protocol: Protocol, data: bytes) -> tuple[Json, Fields]:
+    body = codec.parse(data)
+    return body, protocol.read(body)
+
+
+def _given(http: Request) -> list[str]:
+    return [name for name in OPTION_HEADERS if http.headers.get(name)]
+
+
+def _header(http: Request, name: str) -> str:
+    """The server reads headers as Latin-1. As UTF-8, an id names the same thing as in a URL."""
+    try:
+        return http.headers[name].encode("latin-1").decode()
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"{name} must be UTF-8.") from None
+
+
+def _named_session(
+    http: Request, options: Options, fields: Fields, headers: Iterable[str]
+) -> SessionRef | None:
+    if "sid" in http.path_params:
+        return reading_call(http).ref
+    if options.session_id:
+        return session_ref(http, options.session_id)
+    name = _foreign_id(http, headers) or (fields.session_id and _usable(http, fields.session_id))
+    return session_ref(http, name) if name else None
+
+
+def _foreign_id(http: Request, headers: Iterable[str]) -> str | None:
+    value = next(filter(None, map(http.headers.get, headers)), None)
+    return value and _usable(http, value.encode("latin-1").decode(errors="backslashreplace"))
+
+
+def _usable(http: Request, name: str) -> str:
+    """Another program's id was not made for our rules, so one that breaks them is hashed, not refused."""
+    try:
+        return session_ref(http, name).session_id
+    except InvalidRequest:
+        return sha256(name.encode(errors="surrogatepass")).hexdigest()
+
+
+def _as_json(request: UpstreamRequest) -> list[tuple[bytes, bytes]]:
+    """`curl -d` labels JSON as a form."""
+    headers = [
+        (name, value) for name, value in request.headers if name != b"content-type" or b"json" in value
+    ]
+    is_labelled = any(name == b"content-type" for name, _ in headers)
+    return headers if is_labelled else [*headers, (b"content-type", b"application/json")]

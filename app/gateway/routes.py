@@ -1,128 +1,128 @@
-"""OpenAI's routes, at /v1 and below each session."""
+"""The providers' routes, at /v1 and below each session."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import Annotated, Any
+from typing import Any
+from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
+from starlette.convertors import StringConvertor, register_url_convertor
 
 from app.errors import InvalidRequest
-from app.gateway.answer import Answer, own_completion
-from app.gateway.errors import ResponsesApiAsked, SessionIdMissing, TurnInterrupted
-from app.gateway.flights import Flight, Flights
-from app.gateway.opening import open_or_join
-from app.gateway.request import ChatFields, ChatRequest, Options
-from app.gateway.responses import answer_response, error_response, flight_response
-from app.offload import run_sized
-from app.turns.commands import FORGOTTEN_REPLY, is_forget_command
-from app.turns.control.forgetting import forget
-from app.turns.placement import without_system
-from app.upstream.errors import UpstreamNotConfigured, UpstreamProblem
-from app.web.auth import bearer_key
-from app.web.calls import SessionCall, Writing, caller_of, idempotency_key, services_of, session_ref
-from app.web.responses import JsonResponse
+from app.gateway.errors import ResponsesApiAsked
+from app.gateway.headers import forwarded, returned
+from app.gateway.in_flight import InFlightRequests
+from app.gateway.protocols.base import Protocol
+from app.gateway.protocols.chat import ChatCompletions
+from app.gateway.request import OPTION_HEADERS, GatewayRequest
+from app.gateway.response import error_headers
+from app.gateway.service import GatewayCall
+from app.llm.client import Upstream
+from app.llm.errors import UpstreamProblem
+from app.web.calls import services_of
+from app.web.responses import JsonResponse, openai_error
 
-_IN_SESSION = "/api/sessions/{sid}/v1"
-_OPTION_HEADERS = Options.model_json_schema()["properties"]
-_CHAT_SPEC: dict[str, Any] = {
-    "requestBody": {
-        "required": True,
-        "content": {"application/json": {"schema": ChatFields.model_json_schema()}},
-    },
-    "parameters": [{"name": name, "in": "header", "schema": spec} for name, spec in _OPTION_HEADERS.items()],
-}
+PROTOCOLS = (ChatCompletions(),)
+
+_IN_SESSION = "/api/sessions/{sid}"
+_ANY_BASE = "/{base:provider_base}"
+
+
+class _ProviderBase(StringConvertor):
+    """What clients put before a route's own path. Azure's add `openai`, and a deployment."""
+
+    regex = r"(?:(?:v1(?:/openai)?|openai(?:/v1)?)(?:/deployments/[^/]+)?)"
+
+
+register_url_convertor("provider_base", _ProviderBase())
 
 
 @asynccontextmanager
 async def _drain_on_shutdown(app: FastAPI) -> AsyncIterator[None]:
-    app.state.flights = Flights()
+    app.state.in_flight = InFlightRequests(app.state.services)
     yield
-    await app.state.flights.drain(app.state.services.settings.drain_seconds)
+    await app.state.in_flight.drain()
 
 
 router = APIRouter(
     tags=["Gateway"],
     lifespan=_drain_on_shutdown,
     responses={
-        "4XX": {"description": "An error in OpenAI's format."},
+        "4XX": {"description": "An error in the protocol's own format."},
         "5XX": {"description": "The model's server, or the database, failed."},
     },
 )
 
 
-async def _named_by_header(
-    request: Request,
-    session_id: Annotated[str | None, Header(alias="X-Session-Id")] = None,
-    key: Annotated[str | None, Header(alias="Idempotency-Key")] = None,
-) -> SessionCall:
-    if not session_id:
-        raise SessionIdMissing
-    try:
-        session_id = session_id.encode("latin-1").decode()  # so that it names the same session as in a URL
-    except UnicodeDecodeError:
-        raise InvalidRequest("X-Session-Id must be UTF-8.") from None
-    return SessionCall(request, services_of(request), session_ref(request, session_id), idempotency_key(key))
+def _endpoint_of(protocol: Protocol) -> Callable[[Request], Awaitable[Response]]:
+    async def call_model(http: Request) -> Response:
+        services = services_of(http)
+        path = _upstream_path(http, protocol.upstream(services), protocol.path)
+        request = await GatewayRequest.read(http, protocol, path)
+        return await GatewayCall(services, http.app.state.in_flight, request).respond()
+
+    return call_model
 
 
-@router.post("/v1/chat/completions", openapi_extra=_CHAT_SPEC)
-async def chat_completions(call: Annotated[SessionCall, Depends(_named_by_header)]) -> Response:
-    """OpenAI's chat completions, in the session that `X-Session-Id` names."""
-    return await _chat(call)
+def _add_routes(protocol: Protocol) -> None:
+    endpoint, name = _endpoint_of(protocol), protocol.path.replace("/", "_")
+    spec: dict[str, Any] = {
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": {"schema": protocol.schema.model_json_schema()}},
+        },
+        "parameters": [
+            {"name": header, "in": "header", "schema": schema}
+            for header, schema in (OPTION_HEADERS | {"Idempotency-Key": {"type": "string"}}).items()
+        ],
+    }
+    router.post(f"/v1/{protocol.path}", name=name, description=protocol.__doc__, openapi_extra=spec)(endpoint)
+    sid = {"name": "sid", "in": "path", "required": True, "schema": {"type": "string"}}
+    router.post(
+        f"{_IN_SESSION}/v1/{protocol.path}",
+        name=f"session_{name}",
+        description="The same, for a client whose base URL names the session.",
+        openapi_extra=spec | {"parameters": [sid, *spec["parameters"]]},
+    )(endpoint)
+    for prefix in ("", _IN_SESSION):
+        router.post(f"{prefix}{_ANY_BASE}/{protocol.path}", include_in_schema=False)(endpoint)
 
 
-@router.post(f"{_IN_SESSION}/chat/completions", openapi_extra=_CHAT_SPEC)
-async def session_chat_completions(call: Writing) -> Response:
-    """OpenAI's chat completions, for a client whose base URL names the session."""
-    return await _chat(call)
+for _protocol in PROTOCOLS:
+    _add_routes(_protocol)
 
 
 @router.get("/v1/models")
-@router.get("/v1/models/{name:path}", include_in_schema=False)
-@router.get(f"{_IN_SESSION}/models", include_in_schema=False)
-@router.get(f"{_IN_SESSION}/models/{{name:path}}", include_in_schema=False)
-async def list_models(request: Request) -> Response:
+@router.get(f"{_ANY_BASE}/models", include_in_schema=False)
+@router.get(f"{_ANY_BASE}/models/{{name:path}}", include_in_schema=False)
+@router.get(f"{_IN_SESSION}{_ANY_BASE}/models", include_in_schema=False)
+@router.get(f"{_IN_SESSION}{_ANY_BASE}/models/{{name:path}}", include_in_schema=False)
+async def list_models(http: Request) -> Response:
     """The upstream's models."""
+    upstream, name = services_of(http).upstream, http.path_params.get("name")
+    if name and {".", ".."} & set(name.split("/")):
+        raise InvalidRequest("That is not the name of a model. List them with GET /v1/models.")
     try:
-        name = request.path_params.get("name") or None
-        return JsonResponse(await services_of(request).upstream.models(name, _caller_key(request)))
+        path = _upstream_path(http, upstream, f"models/{quote(name, safe='/:')}" if name else "models")
+        async with upstream.send(forwarded(http, upstream, path, b"")) as answer:
+            response = Response(await answer.read(), answer.status)
     except UpstreamProblem as problem:
-        return error_response(problem)
+        return JsonResponse(openai_error(problem), problem.status, error_headers(problem))
+    response.raw_headers += returned(answer.headers)
+    return response
 
 
 @router.api_route("/v1/responses{rest:path}", methods=["GET", "POST"], include_in_schema=False)
-@router.api_route(f"{_IN_SESSION}/responses{{rest:path}}", methods=["GET", "POST"], include_in_schema=False)
+@router.api_route(
+    f"{_IN_SESSION}/v1/responses{{rest:path}}", methods=["GET", "POST"], include_in_schema=False
+)
 async def refuse_responses() -> None:
     raise ResponsesApiAsked
 
 
-async def _chat(call: SessionCall) -> Response:
-    request, services = call.request, call.services
-    data = await request.body()
-    headers = {name: value for name in _OPTION_HEADERS if (value := request.headers.get(name))}
-    chat = await run_sized(len(data), partial(ChatRequest.parse, data, headers))
-    if any(map(is_forget_command, without_system(chat.fields.messages)[-1:])):
-        return answer_response(chat, await _forget(call, chat))
-    if not services.upstream.is_configured:
-        return error_response(UpstreamNotConfigured())
-    turn = await open_or_join(call, chat)
-    if not turn.replayed:
-        flights: Flights = request.app.state.flights
-        return await flight_response(chat, flights.add(Flight(services, chat, turn, _caller_key(request))))
-    try:
-        return answer_response(chat, await Answer.replay(services.database, turn))
-    except TurnInterrupted as problem:
-        return error_response(problem)
-
-
-async def _forget(call: SessionCall, chat: ChatRequest) -> Answer:
-    written = await call.services.writer.write(call.ref, forget, call.retry("/forget"), create=True)
-    completion = own_completion({"role": "assistant", "content": FORGOTTEN_REPLY}, chat.fields.model)
-    return Answer(completion, replayed=written.replayed)
-
-
-def _caller_key(request: Request) -> str | None:
-    """Outside open mode the bearer key is Antiecho's own, and must never leave."""
-    if not caller_of(request).is_open_mode:
-        return None
-    return bearer_key(dict(request.scope["headers"]).get(b"authorization", b"")).decode("latin-1")
+def _upstream_path(http: Request, upstream: Upstream, path: str) -> str:
+    """A deployment goes on only to an Azure address that has them. Any other takes the body's `model`."""
+    deployment = http.path_params.get("base", "").partition("/deployments/")[2]
+    if deployment.strip(".") and upstream.base_path.endswith("/openai"):
+        return f"deployments/{quote(deployment, safe='')}/{path}"
+    return path

@@ -5,6 +5,7 @@ from functools import partial
 from uuid import UUID
 
 import asyncpg
+from cachetools import LRUCache
 
 from app.history.archive_blocks import unpack_block
 from app.history.bodies import Body
@@ -43,6 +44,7 @@ class History:
         self.database = database
         self.defaults = defaults
         self.tails = Tails()
+        self._policies: LRUCache[int, Policy] = LRUCache(10_000)  # by a hash, as an id may be personal data
         self._bodies: Lru[tuple[UUID, int], Body] = Lru(_CACHE_BYTES, _memory_for)
 
     async def session(
@@ -53,7 +55,16 @@ class History:
         thread: WhichThread = None,
         via: Executor | None = None,
     ) -> Session:
-        return await load_session(via or self.database, ref, self.defaults, key_digest, thread)
+        session = await load_session(via or self.database, ref, self.defaults, key_digest, thread)
+        if session.policy is self.defaults:
+            self._policies.pop(hash(ref), None)
+        else:
+            self._policies[hash(ref)] = session.policy
+        return session
+
+    def last_policy(self, ref: SessionRef | None) -> Policy:
+        """As this process last saw it, for when the database can't be asked."""
+        return self._policies.get(hash(ref), self.defaults)
 
     async def places(
         self,

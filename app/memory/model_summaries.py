@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Sequence
 
 from app.history.branch import Turn
+from app.llm.client import Upstream
+from app.llm.completion import complete
 from app.memory.chunks import searchable_text
 from app.memory.errors import SummaryUnusable
 from app.memory.extractive import render, select
@@ -12,9 +14,7 @@ from app.memory.summaries import text_of_digest
 from app.memory.tree import Digest
 from app.messages.cuts import cut_middle
 from app.messages.shapes import role_of
-from app.messages.text import clean, text_of
-from app.upstream.chunks import choice_of
-from app.upstream.client import Upstream
+from app.messages.text import clean
 
 _INSTRUCTIONS = (
     "You summarise a conversation for the assistant that will continue it. Keep names, numbers, dates, ids, "
@@ -25,7 +25,6 @@ _TRANSCRIPT_CHARS = 16_000
 _LEAST_MESSAGE_CHARS = 200
 _CHARS_PER_TOKEN = 4
 _LONGEST_REPLY_IN_TARGETS = 4
-_FINISHED = ("stop", "end_turn", "eos", None)
 
 
 async def ask_model(
@@ -40,22 +39,15 @@ async def ask_model(
     material = [f"<earlier_summary>\n{part}\n</earlier_summary>" for part in parts]
     if turns:
         material.append(f"<conversation>\n{await asyncio.to_thread(_transcript, turns)}\n</conversation>")
-    # No limit is set on the reply: servers disagree on its name, and reasoning models spend it on thought.
-    completion = await upstream.complete(
-        {
-            "model": model,
-            "messages": [
-                {"role": "system", "content": _INSTRUCTIONS.format(words=tokens * 2 // 3)},
-                {"role": "user", "content": "\n\n".join([*material, "Write one summary of all the above."])},
-            ],
-        }
+    instructions = _INSTRUCTIONS.format(words=tokens * 2 // 3)
+    said = await complete(
+        upstream, model, instructions, "\n\n".join([*material, "Write one summary of all the above."])
     )
-    choice = choice_of(completion)
-    if choice["message"].get("refusal") or choice.get("finish_reason") == "content_filter":
+    if said.is_refusal:
         raise SummaryUnusable("is a refusal")
-    if choice.get("finish_reason") not in _FINISHED:
+    if said.is_cut_off:
         raise SummaryUnusable("was cut off")
-    if not (text := clean(text_of(choice["message"])).strip()):
+    if not (text := clean(said.text).strip()):
         raise SummaryUnusable("is empty")
     text = cut_middle(text, tokens * _CHARS_PER_TOKEN * _LONGEST_REPLY_IN_TARGETS)
     return Digest(lines_of_prose(text, depth), text)

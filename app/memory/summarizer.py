@@ -8,6 +8,7 @@ import structlog
 from app.history.branch import Branch, Place, Turn
 from app.history.reader import History
 from app.jobs.queue import Job, JobKind
+from app.llm.client import Upstream
 from app.memory.changes import changes_since, note_progress
 from app.memory.discard import unless_erased
 from app.memory.growth import Feed, extract
@@ -17,7 +18,6 @@ from app.memory.pages import turns_in_passing
 from app.memory.summaries import load_nodes, save_node, text_of_digest
 from app.memory.tree import Digest, Node, Summarize, Tree
 from app.messages.tokens import count_text
-from app.upstream.client import Upstream
 
 _CAUGHT_UP_ROLLING_SUMMARIES = 8
 

@@ -9,10 +9,10 @@ from app.echo.middleware import ResponseDeduplicationMiddleware
 from app.history.bodies import Body
 from app.history.branch import Branch, Place
 from app.history.rows import TurnRow
+from app.llm.prices import add_costs, list_price_cents
 from app.offload import run_sized
 from app.turns.change import TurnWrite
 from app.turns.content import Side
-from app.turns.cost import add_costs, cost_cents_of
 from app.turns.errors import EchoRejected
 from app.turns.requests import OnEcho, Spend
 
@@ -61,9 +61,9 @@ def spend_details(spend: Spend) -> dict[str, Any]:
 
 def charge(write: TurnWrite, spend: Spend) -> None:
     """A turn's cost adds up over its attempts. A model named when it was opened prices later usage."""
-    if spend.usage and not spend.model:
-        spend = Spend(usage=spend.usage, model=write.body.details.get("model"), cost_cents=spend.cost_cents)
-    cost = cost_cents_of(spend)
+    cost, model = spend.cost_cents, spend.model or write.body.details.get("model")
+    if cost is None and spend.usage and model:
+        cost = list_price_cents(spend.usage, model)
     write.row.cost_cents = add_costs(write.row.cost_cents, cost)
     write.cost_cents = cost or 0
 

@@ -10,6 +10,7 @@ from app.web.calls import OPEN_MODE_CALLER, Caller
 from app.web.errors import AdminKeyRequired, KeyRefused, NotLocal
 from app.web.keyring import Keyring
 from app.web.open_mode import why_foreign
+from app.web.problems import is_gateway_path
 
 _PUBLIC_PATHS = frozenset(
     ("/", "/console", "/favicon.ico", "/docs", "/openapi.json", "/healthz", "/readyz", "/metrics")
@@ -17,6 +18,10 @@ _PUBLIC_PATHS = frozenset(
 _PUBLIC_FOLDERS = ("/console/", "/docs/")
 _ADMIN_FOLDER = "/api/admin/"
 _KEY_MARK = KEY_MARK.encode()
+
+OWN_KEY_HEADER = b"x-antiecho-key"
+KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
+"""Where the providers' clients put a key: OpenAI's, Anthropic's and Azure's."""
 
 
 def is_public(path: str) -> bool:
@@ -40,15 +45,21 @@ class Authentication:
         await self._app(scope, receive, send)
 
     async def _identify(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
-        keyring = self._keyring
-        await keyring.keep_fresh()
-        key = bearer_key(headers.get(b"authorization", b""))
-        known = keyring.find(key)
-        if known is None and key.startswith(_KEY_MARK):
-            await keyring.catch_up()  # it may have been created a moment ago
-            known = keyring.find(key)
-        if known is not None:
-            return Caller(known.tenant, known.is_admin, is_open_mode=False)
+        keyring, key = self._keyring, _key_in(headers)
+        is_confirmed = True
+        try:
+            await keyring.keep_fresh()
+            if key.startswith(_KEY_MARK) and keyring.find(key) is None:
+                await keyring.catch_up()  # it may have been created a moment ago
+        except StorageUnavailable:
+            # The gateway may pass a request on without the database. Its policy says whether it does.
+            if not (is_gateway_path(scope["path"]) and keyring.admitted_lately(key)):
+                raise
+            is_confirmed = False
+        if (known := keyring.find(key)) is not None:
+            if is_confirmed:
+                keyring.note_admitted(known)
+            return Caller(known.tenant, known.is_admin, False, OWN_KEY_HEADER in headers, is_confirmed)
         if keyring.has_had_keys:
             raise KeyRefused(
                 "This API key is not known, or was revoked. `antiecho keys list` shows the keys."
@@ -57,12 +68,12 @@ class Authentication:
             )
         if cause := why_foreign(scope, headers):
             raise NotLocal(cause)
-        if key.startswith(_KEY_MARK):
-            # Another installation's key. In open mode the gateway would pass it upstream.
-            scope["headers"] = [header for header in scope["headers"] if header[0] != b"authorization"]
-        return OPEN_MODE_CALLER
+        return OPEN_MODE_CALLER._replace(
+            brings_provider_key=OWN_KEY_HEADER in headers, is_confirmed=is_confirmed
+        )
 
     async def _admit_anyone(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+        self._keyring.refresh_soon()  # so that an idle process still knows its mode when an outage begins
         if self._keyring.has_had_keys or not (cause := why_foreign(scope, headers)):
             return
         with suppress(StorageUnavailable):  # health checks must get their own answer in an outage
@@ -71,6 +82,13 @@ class Authentication:
                 raise NotLocal(cause)
 
 
-def bearer_key(authorization: bytes) -> bytes:
-    scheme, _, key = authorization.partition(b" ")
-    return key.strip() if scheme.lower() == b"bearer" else b""
+def _key_in(headers: dict[bytes, bytes]) -> bytes:
+    """Some clients fill two of the headers, one of them with a placeholder."""
+    if OWN_KEY_HEADER in headers:
+        return headers[OWN_KEY_HEADER].strip()
+    scheme, _, bearer = headers.get(KEY_HEADERS[0], b"").partition(b" ")
+    given = [
+        bearer if scheme.lower() == b"bearer" else b"",
+        *(headers.get(name, b"") for name in KEY_HEADERS[1:]),
+    ]
+    return max((key.strip() for key in given), key=lambda key: (key.startswith(_KEY_MARK), bool(key)))

@@ -20,6 +20,8 @@ class Caller(NamedTuple):
     tenant: str
     is_admin: bool
     is_open_mode: bool
+    brings_provider_key: bool = False  # its Antiecho key came in a header of its own
+    is_confirmed: bool = True  # false if it was admitted on an earlier check, as the database is away
 
 
 OPEN_MODE_CALLER = Caller("default", is_admin=True, is_open_mode=True)

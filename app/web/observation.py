@@ -48,7 +48,9 @@ class Observation:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message.get("headers", ()), (_ID_HEADER, request_id.encode())]
+                headers = message.get("headers", ())
+                if all(name != _ID_HEADER for name, _ in headers):  # a provider's own id is kept
+                    message["headers"] = [*headers, (_ID_HEADER, request_id.encode())]
             await send(message)
 
         try:

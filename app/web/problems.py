@@ -12,14 +12,18 @@ from app.errors import InvalidRequest, Problem, describe_invalid
 from app.web.errors import MethodNotAllowed, RouteNotFound
 from app.web.responses import JsonResponse, openai_error, problem_headers, problem_json_response
 
-_GATEWAY_PATH = re.compile(r"(/api/sessions/[^/]+)?/v1(/|$)")
+_GATEWAY_PATH = re.compile(r"(/api/sessions/[^/]+)?/(v1|openai)(/|$)")
 _SESSION_PATH = re.compile(r"/api/sessions/[^/]+")
+
+
+def is_gateway_path(path: str) -> bool:
+    return _GATEWAY_PATH.match(path) is not None
 
 
 def problem_response(scope: Scope, problem: Problem) -> Response:
     """The gateway's routes speak OpenAI's error format, and all others problem+json."""
     scope.setdefault("state", {})["problem"] = problem.code  # for the log
-    if _GATEWAY_PATH.match(scope["path"]):
+    if is_gateway_path(scope["path"]):
         return JsonResponse(openai_error(problem), problem.status, problem_headers(problem))
     is_erase = scope["method"] == "DELETE" and _SESSION_PATH.fullmatch(scope["path"])
     return problem_json_response(problem, {"success": False, "error": problem.detail} if is_erase else {})

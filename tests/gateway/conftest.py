@@ -1,5 +1,12 @@
+import asyncio
+from contextlib import AsyncExitStack
+
+import httpx2
 import pytest
 
+from app import server
+from app.embeddings.service import EmbeddingService
+from app.settings import Settings
 from tests.gateway.chats import Chat
 from tests.support.sessions import SessionClient, http_client
 from tests.support.upstream import ScriptedUpstream
@@ -30,3 +37,37 @@ def chat(gateway_http, upstream):
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
 def stream(request):
     return request.param
+
+
+@pytest.fixture
+async def own_gateway(servers, database_url, upstream, monkeypatch):
+    """Starts the application in the test process, with these settings, and gives a client of it."""
+    monkeypatch.setattr(server, "configure_logging", lambda _: None)
+    monkeypatch.setattr(server, "_quieten_the_collector", lambda: None)
+    monkeypatch.setattr(EmbeddingService, "start", lambda _: None)
+    async with AsyncExitStack() as cleanup:
+
+        async def start(**changes):
+            values = {
+                "database_url": database_url,
+                "redis_url": servers.redis.url,
+                "upstream_url": upstream.url,
+            }
+            monkeypatch.setattr(server, "load_settings", lambda: Settings(**values | changes, _env_file=None))
+            app = server.create_app()
+            stop = asyncio.Event()
+            started = asyncio.get_running_loop().create_future()
+            living = asyncio.create_task(_live(app, started, stop))
+            cleanup.push_async_callback(lambda: stop.set() or living)
+            await started
+            client = http_client("http://localhost", transport=httpx2.ASGITransport(app))
+            client.services = app.state.services
+            return await cleanup.enter_async_context(client)
+
+        yield start
+
+
+async def _live(app, started, stop):
+    async with app.router.lifespan_context(app):
+        started.set_result(None)
+        await stop.wait()

@@ -3,10 +3,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.gateway.holdback import HoldBack
+from app.gateway.protocols.chat_stream import Assembly, chunks_of
+from app.gateway.stream_gate import HoldBack
 from app.history.bodies import Body
 from app.history.branch import Turn
-from app.upstream.chunks import Assembly, chunks_of
 from tests.gateway.chats import assistant
 
 

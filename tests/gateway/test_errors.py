@@ -1,11 +1,13 @@
+import json
 from threading import Event
 
 import openai
 import pytest
 
+from app.llm.client import Upstream, UpstreamRequest
+from app.llm.completion import complete
+from app.llm.errors import UpstreamTimedOut, UpstreamUnreachable
 from app.settings import Settings
-from app.upstream.client import Upstream
-from app.upstream.errors import UpstreamTimedOut, UpstreamUnreachable
 from tests.gateway.chats import ADVICE, Chat, user
 from tests.support.servers import free_port
 from tests.support.sessions import ok
@@ -24,14 +26,6 @@ async def test_an_upstream_error_is_passed_on_and_fails_the_turn(chat, stream):
     assert "set-cookie" not in response.headers
     [turn] = await chat.all_turns()
     assert (turn["status"], turn["id"]) == ("FAILED", response.headers["x-turn-id"])
-
-
-@pytest.mark.parametrize("body", [b"<html>", {"choices": []}, {"choices": [{"message": {"content": 5}}]}])
-async def test_a_reply_that_is_none_is_a_502(chat, body, stream):
-    chat.script(Failure(200, body))
-    with pytest.raises(openai.InternalServerError) as raised:
-        await chat.say("Hi", stream)
-    assert (raised.value.status_code, raised.value.code) == (502, "upstream_reply_invalid")
 
 
 @pytest.mark.parametrize("cleanly", [True, False])
@@ -54,9 +48,9 @@ async def test_a_server_that_refuses_stream_options_still_streams(chat):
 
 
 async def test_an_unreachable_upstream_is_a_502():
-    upstream = Upstream(Settings(upstream_url=f"http://127.0.0.1:{free_port()}/v1", _env_file=None))
+    upstream = Upstream.openai(Settings(upstream_url=f"http://127.0.0.1:{free_port()}/v1", _env_file=None))
     with pytest.raises(UpstreamUnreachable, match="ANTIECHO_UPSTREAM_URL") as raised:
-        await upstream.complete(HELLO)
+        await complete(upstream, "default", "Be brief.", "Hi")
     await upstream.close()
     assert raised.value.status == 502
 
@@ -65,9 +59,13 @@ async def test_an_unreachable_upstream_is_a_502():
 async def test_a_silent_upstream_is_a_504(upstream, gate_after):
     gate = Event()
     model = upstream.model(Reply(ADVICE, gate=gate, gate_after=gate_after))
-    client = Upstream(Settings(upstream_url=upstream.url, upstream_timeout_seconds=0.2, _env_file=None))
+    client = Upstream.openai(
+        Settings(upstream_url=upstream.url, upstream_timeout_seconds=0.2, _env_file=None)
+    )
     with pytest.raises(UpstreamTimedOut, match="ANTIECHO_UPSTREAM_TIMEOUT_SECONDS") as raised:
-        _ = [chunk async for chunk in client.stream(HELLO | {"model": model.name, "stream": True})]
+        body = json.dumps(HELLO | {"model": model.name, "stream": True}).encode()
+        async with client.send(UpstreamRequest("POST", "chat/completions", body)) as answer:
+            await answer.read()
     gate.set()
     await client.close()
     assert raised.value.status == 504
@@ -85,8 +83,8 @@ async def test_without_an_upstream_the_error_names_the_setting(session, upstream
 @pytest.mark.parametrize(
     ("path", "body", "headers", "status", "named"),
     [
-        ("chat/completions", HELLO, {"X-Session-Id": ""}, 400, "X-Session-Id"),
-        ("chat/completions", HELLO | {"n": 2}, {}, 400, "send the same request again"),
+        ("chat/completions", HELLO, {"X-Session-Id": "", "X-History": "new"}, 400, "X-Session-Id"),
+        ("chat/completions", HELLO, {"X-Mode": "watch"}, 422, "X-Mode"),
         ("responses", {"input": "Hi"}, {}, 400, "/v1/chat/completions"),
         ("chat/completions", HELLO, {"X-On-Echo": "never"}, 422, "X-On-Echo"),
         ("chat/completions", HELLO, {"X-Max-Context-Tokens": "many"}, 422, "X-Max-Context-Tokens"),

@@ -2,11 +2,8 @@ import json
 
 import pytest
 
-from app.gateway.budget import UNKNOWN_WINDOW, budget_of
-from app.gateway.request import ChatRequest
 from app.messages.identity import identity_of
 from app.messages.tokens import count_messages
-from app.policy import Policy
 from tests.gateway.chats import assistant, result, texts, user
 from tests.support.sessions import ok
 from tests.support.upstream import Reply, call
@@ -94,19 +91,3 @@ async def test_a_history_that_fits_the_models_window_goes_as_it_is(chat):
     ]
     await chat.send([*history, user("Which note was first?")])
     assert chat.last_prompt[:-1] == history
-
-
-@pytest.mark.parametrize(
-    ("fields", "headers", "policy", "budget"),
-    [
-        ({"model": "gpt-4o", "max_tokens": 1000}, {}, None, 127_000),
-        ({"model": "openai/gpt-4"}, {}, None, 6144),
-        ({"model": "gpt-5"}, {}, None, 272_000),
-        ({"model": "home-made", "max_completion_tokens": 10}, {}, None, UNKNOWN_WINDOW - 10),
-        ({"model": "gpt-4o"}, {}, 900, 900),
-        ({"model": "gpt-4o"}, {"X-Max-Context-Tokens": "700"}, 900, 700),
-    ],
-)
-def test_the_budget_is_the_headers_the_policys_or_the_models(fields, headers, policy, budget):
-    chat = ChatRequest.parse(json.dumps({"messages": [user("Hi")], **fields}).encode(), headers)
-    assert budget_of(chat, Policy(max_tokens=policy)) == budget

@@ -5,14 +5,15 @@
         ...                                        # send requests with model=model.name
         assert len(model.requests) == 3
 
-A step is a text, a `Reply`, a `Failure`, or a function from the request's body to one of those. The last
-step repeats. Requests for any other model go to `upstream.default`, which never says the same thing twice.
+A step is a text, a `Reply`, a `Failure`, `Raw` events, or a function from the request's body to one of those.
+The last step repeats. Any other model is `upstream.default`, which never says the same thing twice.
 """
 
 import json
 import re
 import socket
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
@@ -43,6 +44,19 @@ class Failure:
         default_factory=lambda: {"error": {"message": "Scripted.", "code": "scripted"}}
     )
     headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Raw:
+    """A stream of exactly these bytes. An `Event` among them is waited for, and a number is a pause."""
+
+    pieces: list
+    headers: dict = field(default_factory=dict)
+
+
+def chunk(finish_reason=None, **delta):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    return f"data: {json.dumps({'id': 'c1', 'choices': [choice]})}\n\n".encode()
 
 
 def call(name, /, **arguments):
@@ -114,13 +128,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path != "/v1/chat/completions":
+        if not self.path.partition("?")[0].endswith("/chat/completions"):
             return self._send(404, Failure().body)
         upstream = self.server.upstream
-        headers = {name.lower(): value for name, value in self.headers.items()}
+        headers = {name.lower(): value for name, value in self.headers.items()} | {":path": self.path}
         step = upstream.models.get(body.get("model"), upstream.default).answer(body, headers)
         if isinstance(step, Failure):
             return self._send(step.status, step.body, step.headers)
+        if isinstance(step, Raw):
+            return self._raw(step)
         if step.gate and not (body.get("stream") and step.gate_after is not None):
             step.gate.wait(_GATE_SECONDS)
         envelope = {"id": f"chatcmpl-{uuid4().hex}", "created": 1, "model": body.get("model"), **step.fields}
@@ -172,6 +188,19 @@ class _Handler(BaseHTTPRequestHandler):
             self._event(json.dumps(envelope | {"choices": [], "usage": USAGE}))
         self._event("[DONE]")
         self._end()
+
+    def _raw(self, step):
+        self._start(
+            200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", **step.headers}
+        )
+        for piece in step.pieces:
+            if isinstance(piece, bytes):
+                self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+            elif isinstance(piece, float):
+                time.sleep(piece)
+            else:
+                piece.wait(_GATE_SECONDS)
+        return self._end()
 
     def _event(self, data):
         event = f"data: {data}\n\n".encode()

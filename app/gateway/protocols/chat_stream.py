@@ -1,13 +1,11 @@
-"""Turns a streamed reply into a whole one, and back. Fields of any provider survive both ways."""
+"""Turns a streamed chat completion into a whole one, and back. Fields of any provider survive both ways."""
 
 from typing import Any
 
-from app.upstream.errors import UpstreamReplyInvalid
-
-Json = dict[str, Any]
+from app.gateway.protocols.base import Json
 
 # Servers repeat these in every delta, where all other text continues.
-_LABELS = frozenset({"role", "id", "type", "format", "channel"})
+LABELS = frozenset({"role", "id", "type", "format", "channel"})
 
 
 class _Text(list[str]):
@@ -38,28 +36,19 @@ class _Slots(list[Any]):
         _merge(slot, item)
 
 
-class Assembly:
-    """A reply, put together chunk by chunk."""
-
-    def __init__(self) -> None:
-        self.envelope: Json = {}
-        self._choice: Json = {"index": 0}
+class _Choice:
+    def __init__(self, index: int) -> None:
+        self._fields: Json = {"index": index}
         self._message: Json = {"role": "assistant", "content": None}
         self._logprobs: Json = {}
 
-    @property
-    def is_finished(self) -> bool:
-        return bool(self._choice.get("finish_reason"))
-
-    def add(self, chunk: Json) -> None:
-        self.envelope |= _given(chunk, "choices", "obfuscation")
-        choice = choice_of(chunk)
-        self._choice |= _given(choice, "delta", "logprobs")
-        _merge(self._message, delta_of(chunk))
+    def add(self, choice: Json) -> None:
+        self._fields |= _given(choice, "delta", "logprobs")
+        _merge(self._message, delta_of(choice))
         if isinstance(logprobs := choice.get("logprobs"), dict):
             _merge(self._logprobs, logprobs)
 
-    def completion(self) -> Json:
+    def whole(self) -> Json:
         message = _joined(self._message)
         if not message.get("tool_calls"):
             message.pop("tool_calls", None)
@@ -68,35 +57,54 @@ class Assembly:
             for call in message["tool_calls"]:
                 if isinstance(call, dict):
                     call.pop("index", None)
-        choice = self._choice | {"message": message, "logprobs": _joined(self._logprobs) or None}
-        return self.envelope | {"object": "chat.completion", "choices": [choice]}
+        return self._fields | {"message": message, "logprobs": _joined(self._logprobs) or None}
+
+
+class Assembly:
+    """A completion, put together chunk by chunk."""
+
+    def __init__(self) -> None:
+        self.envelope: Json = {}
+        self._choices: dict[int, _Choice] = {}
+
+    def add(self, chunk: Json) -> None:
+        self.envelope |= _given(chunk, "choices", "obfuscation")
+        for choice in choices_of(chunk):
+            index = choice["index"] if isinstance(choice.get("index"), int) else 0
+            if index not in self._choices:
+                self._choices[index] = _Choice(index)
+            self._choices[index].add(choice)
+
+    def completion(self) -> Json:
+        choices = [self._choices[index].whole() for index in sorted(self._choices)]
+        return self.envelope | {"object": "chat.completion", "choices": choices}
 
 
 def chunks_of(completion: Json) -> list[Json]:
-    """The message, its end, and the usage if there is any."""
-    choice = choice_of(completion)
-    delta = dict(choice["message"])
-    if delta.get("tool_calls"):
-        delta["tool_calls"] = [call | {"index": index} for index, call in enumerate(delta["tool_calls"])]
+    """Each choice's message and its end, and then the usage if there is any."""
     envelope = _given(completion, "choices", "usage") | {"object": "chat.completion.chunk"}
-    start = {"index": 0, "delta": delta, "logprobs": choice.get("logprobs"), "finish_reason": None}
-    end = {"finish_reason": "stop"} | _given(choice, "message", "logprobs") | {"index": 0, "delta": {}}
-    chunks = [envelope | {"choices": [start]}, envelope | {"choices": [end]}]
+    chunks = []
+    for index, choice in enumerate(choices_of(completion)):
+        delta = dict(choice.get("message") or {})
+        if delta.get("tool_calls"):
+            delta["tool_calls"] = [call | {"index": at} for at, call in enumerate(delta["tool_calls"])]
+        start = {"index": index, "delta": delta, "logprobs": choice.get("logprobs"), "finish_reason": None}
+        end = (
+            {"finish_reason": "stop"} | _given(choice, "message", "logprobs") | {"index": index, "delta": {}}
+        )
+        chunks += [envelope | {"choices": [start]}, envelope | {"choices": [end]}]
     if completion.get("usage"):
         chunks.append(envelope | {"choices": [], "usage": completion["usage"]})
     return chunks
 
 
-def choice_of(reply: Json) -> Json:
-    """The one choice of a chunk or a completion. Empty in a chunk that only reports usage."""
-    choices = reply.get("choices") or [{}]
-    if not isinstance(choices, list) or not isinstance(choices[0], dict):
-        raise UpstreamReplyInvalid("has `choices` that are not a list of objects")
-    return choices[0]
+def choices_of(reply: Json) -> list[Json]:
+    choices = reply.get("choices")
+    return [choice for choice in choices if isinstance(choice, dict)] if isinstance(choices, list) else []
 
 
-def delta_of(chunk: Json) -> Json:
-    delta = choice_of(chunk).get("delta")
+def delta_of(choice: Json) -> Json:
+    delta = choice.get("delta")
     return delta if isinstance(delta, dict) else {}
 
 
@@ -112,7 +120,7 @@ def _merge(whole: Json, delta: Json) -> None:
     for key, value in delta.items():
         if value is None:
             continue
-        if key in _LABELS:
+        if key in LABELS:
             whole[key] = value or whole.get(key, value)
         elif key == "name" and isinstance(value, str):  # it comes in pieces, or whole in every delta
             whole[key] = value if whole.get(key) in (None, value) else f"{whole[key]}{value}"

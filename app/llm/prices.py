@@ -5,19 +5,15 @@ from typing import Any
 
 from genai_prices import Usage, calc_price
 
-from app.turns.requests import Spend
-
 _MOST_TOKENS = 10**12
 
 
-def cost_cents_of(spend: Spend) -> float | None:
-    """The caller's own figure, else the list price. None for a model that is not on the list."""
-    if spend.cost_cents is not None or not spend.usage or not spend.model:
-        return spend.cost_cents
-    usage = _usage_of(spend.usage)
-    for model, provider in readings_of(spend.model):
+def list_price_cents(usage: dict[str, Any], model: str) -> float | None:
+    """None for a model that is not on the list."""
+    counts = _usage_of(usage)
+    for name, provider in readings_of(model):
         try:
-            return float(calc_price(usage, model, provider_id=provider).total_price * 100)
+            return float(calc_price(counts, name, provider_id=provider).total_price * 100)
         except LookupError:
             continue
     return None

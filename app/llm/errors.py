@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from app.errors import Problem
 
@@ -13,20 +13,20 @@ class UpstreamNotConfigured(UpstreamProblem):
     status = 503
     code = "upstream_not_configured"
 
-    def __init__(self) -> None:
+    def __init__(self, setting: str) -> None:
         super().__init__(
-            "Antiecho has no model to call. Set ANTIECHO_UPSTREAM_URL to an OpenAI-compatible base URL, "
-            "such as https://api.openai.com/v1, and restart it."
+            f"Antiecho has no model to call. Set {setting} to the base URL that your client used before, "
+            "and restart it."
         )
 
 
 class UpstreamUnreachable(UpstreamProblem):
     code = "upstream_unreachable"
 
-    def __init__(self, cause: Exception) -> None:
+    def __init__(self, cause: Exception, setting: str) -> None:
         super().__init__(
             f"The connection to the model's server failed ({type(cause).__name__}). "
-            "Retry, and check ANTIECHO_UPSTREAM_URL if it keeps happening."
+            f"Retry, and check {setting} if it keeps happening."
         )
 
 
@@ -52,10 +52,7 @@ class UpstreamReplyInvalid(UpstreamProblem):
     code = "upstream_reply_invalid"
 
     def __init__(self, fault: str) -> None:
-        super().__init__(
-            f"The reply of the model's server {fault}. "
-            "Check that ANTIECHO_UPSTREAM_URL is an OpenAI-compatible base URL; most end in /v1."
-        )
+        super().__init__(f"The reply of the model's server {fault}.")
 
 
 class UpstreamRefused(UpstreamProblem):
@@ -63,7 +60,7 @@ class UpstreamRefused(UpstreamProblem):
 
     code = "upstream_error"
 
-    def __init__(self, upstream_status: int, body: bytes, headers: Mapping[str, str]) -> None:
+    def __init__(self, upstream_status: int, body: bytes, headers: Sequence[tuple[bytes, bytes]]) -> None:
         super().__init__(f"The model's server answered with an error (status {upstream_status}).")
         self.upstream_status = upstream_status
         self.body = body

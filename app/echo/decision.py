@@ -1,0 +1,42 @@
+"""What to do about a draft that is an echo. Every door carries this out, and none decides for itself."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from app.echo.verdict import Verdict
+from app.policy import Policy
+
+MOST_DRAFTS = 3
+
+_ABOUT_CALLS = ("tool_loop", "no_progress")
+
+
+class Decision(BaseModel):
+    action: Literal["ask_again", "deliver", "stop"]
+    advice: str | None = Field(default=None, description="With `ask_again`: what to tell the model.")
+    leave_out_turn_ids: list[str] = Field(
+        default_factory=list, description="With `ask_again`: turns whose replies the next prompt should lack."
+    )
+    hides_reply: bool = Field(default=False, exclude=True)
+    stop_message: str | None = Field(default=None, description="With `stop`: what to deliver instead.")
+
+
+def decide(verdicts: Sequence[Verdict], policy: Policy) -> Decision:
+    """`verdicts` are those of a turn's drafts so far, which were all echoes."""
+    verdict = verdicts[-1]
+    action = policy.action_for(verdict.kind) if verdict.kind else "flag"
+    if action == "flag" or (action == "regenerate" and len(verdicts) >= MOST_DRAFTS):
+        return Decision(action="deliver")
+    if len(verdicts) >= MOST_DRAFTS:
+        message = policy.stop_message or f"I stopped, because I am stuck in a loop. {verdict.reason}"
+        return Decision(action="stop", stop_message=message)
+    if len(verdicts) < MOST_DRAFTS - 1:
+        return Decision(action="ask_again", advice=verdict.advice)
+    # Models copy what they see, so the last draft does not see the reply that was repeated.
+    texts = [each for each in verdicts if each.kind not in _ABOUT_CALLS]
+    repeated = dict.fromkeys(match.turn_id for each in texts for match in each.matches)
+    return Decision(
+        action="ask_again", advice=verdict.advice, leave_out_turn_ids=list(repeated), hides_reply=bool(texts)
+    )

@@ -1,0 +1,149 @@
+"""What the gateway needs from a protocol. Nothing is translated from one protocol to another."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import BaseModel
+
+from app.errors import InvalidRequest, Problem
+from app.llm.client import Upstream
+from app.messages import codec
+from app.messages.shapes import Message
+from app.services import Services
+
+Json = dict[str, Any]
+
+KEEP_ALIVE = b": keep-alive\n\n"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fields:
+    """The few things that the gateway reads from a request's body."""
+
+    messages: list[Message]
+    model: str | None
+    is_streamed: bool
+    reply_tokens: int | None = None
+    tools: list[Json] | None = None
+    tool_choice: str | Json | None = None
+    response_format: Json | None = None
+    session_id: str | None = None
+    takes_plain_text: bool = True  # false if the caller's code expects a tool call or a format
+    has_one_reply: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """`envelope` is all of the reply but its messages. It is stored, so that a replay gives the same."""
+
+    messages: list[Message]
+    envelope: Json
+    usage: Json | None = None
+    model: str | None = None
+
+
+class Holds(Enum):
+    """What a stream's event holds."""
+
+    NO_DATA = auto()  # a comment or a ping
+    NOTHING_YET = auto()  # an opening, or anything else that may as well wait for the next event
+    REASONING = auto()  # or anything else that the user sees and no rule judges
+    TEXT = auto()
+    CALL = auto()
+    USAGE = auto()  # and nothing else
+    FINISH = auto()
+    LAST = auto()
+
+
+class Piece(NamedTuple):
+    holds: Holds
+    text: str = ""
+
+
+class StreamReader(ABC):
+    """Puts a streamed reply together, event by event."""
+
+    is_finished = False
+    """The provider has ended its reply, in whichever way."""
+
+    @abstractmethod
+    def add(self, event: bytes) -> Piece:
+        """Never raises: an event that can't be read still goes to the client."""
+
+    @abstractmethod
+    def reply(self) -> Reply:
+        """So far. It has no messages if the stream held an error, or nothing that can be read."""
+
+
+class Protocol(ABC):
+    path: ClassVar[str]
+    schema: ClassVar[type[BaseModel]]
+
+    @abstractmethod
+    def upstream(self, services: Services) -> Upstream: ...
+
+    @abstractmethod
+    def read(self, body: Any) -> Fields:
+        """Raises `ValidationError` for a body that is no request of this protocol."""
+
+    @abstractmethod
+    def content_of(self, body: Json) -> Json:
+        """The same for two requests that ask the same, streamed or not."""
+
+    @abstractmethod
+    def with_messages(self, body: Json, messages: list[Message]) -> Json: ...
+
+    def asking_for_usage(self, body: Json) -> Json | None:
+        """The body of a stream that reports its usage, if this one would not."""
+        return None
+
+    def refuses_to_report_usage(self, error: bytes) -> bool:
+        return False
+
+    @abstractmethod
+    def reply_in(self, body: Any) -> Reply:
+        """It has no messages if the body is an error, or can't be read."""
+
+    @abstractmethod
+    def stream_reader(self) -> StreamReader: ...
+
+    @abstractmethod
+    def own_reply(self, text: str, model: str | None, instead_of: Reply | None = None) -> Reply:
+        """A reply in Antiecho's words. It keeps the usage of the draft that it replaces."""
+
+    @abstractmethod
+    def body_of(self, reply: Reply) -> Json: ...
+
+    @abstractmethod
+    def events_of(self, reply: Reply, request: Json) -> list[bytes]:
+        """The reply as a whole stream."""
+
+    @abstractmethod
+    def continuation(self, sent: Sequence[bytes], reply: Reply, request: Json) -> tuple[list[bytes], Reply]:
+        """Events that go on from those of an earlier draft, and the reply that the client then has."""
+
+    @abstractmethod
+    def error_body(self, problem: Problem) -> Json: ...
+
+    def error_status(self, problem: Problem) -> int:
+        return problem.status
+
+    @abstractmethod
+    def error_event(self, problem: Problem, sent: Sequence[bytes]) -> bytes:
+        """SDKs take a clean close for success, so a failure needs an event of its own."""
+
+
+def data_of(event: bytes) -> bytes | None:
+    lines = [line[5:].removeprefix(b" ") for line in event.splitlines() if line.startswith(b"data:")]
+    return b"\n".join(lines) if lines else None
+
+
+def object_in(data: bytes) -> Json | None:
+    with suppress(InvalidRequest):
+        if isinstance(value := codec.parse(data), dict):
+            return value
+    return None

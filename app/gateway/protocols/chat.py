@@ -1,0 +1,236 @@
+"""OpenAI's Chat Completions, as the many servers that offer it speak it."""
+
+from collections.abc import Sequence
+from time import time
+from typing import Annotated, Any
+from uuid import uuid4
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.context.request import ToolChoice
+from app.errors import Problem
+from app.gateway.protocols.base import (
+    Fields,
+    Holds,
+    Json,
+    Piece,
+    Protocol,
+    Reply,
+    StreamReader,
+    data_of,
+    object_in,
+)
+from app.gateway.protocols.chat_stream import LABELS, Assembly, choices_of, chunks_of, delta_of
+from app.llm.client import Upstream
+from app.llm.errors import UpstreamRefused
+from app.messages import codec
+from app.messages.fields import InputMessages, JsonObject
+from app.messages.shapes import Message, fault_of
+from app.messages.text import text_of
+from app.policy import Name
+from app.services import Services
+from app.web.responses import openai_error
+
+_HOW_IT_IS_SENT = ("stream", "stream_options")
+_DONE = b"[DONE]"
+_NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+
+class ChatFields(BaseModel):
+    """OpenAI's request. Fields that are not listed here go to the model's server as they are."""
+
+    model_config = ConfigDict(json_schema_extra={"additionalProperties": True})
+
+    messages: Annotated[InputMessages, Field(min_length=1)]
+    model: Annotated[Name, Field(min_length=0)] | None = None
+    stream: bool | None = None
+    stream_options: JsonObject | None = None
+    n: int | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    tools: list[JsonObject] | None = None
+    tool_choice: ToolChoice | None = None
+    functions: list[JsonObject] | None = None
+    function_call: ToolChoice | None = None
+    response_format: JsonObject | None = None
+
+
+class ChatCompletions(Protocol):
+    path = "chat/completions"
+    schema = ChatFields
+
+    def upstream(self, services: Services) -> Upstream:
+        return services.upstream
+
+    def read(self, body: Any) -> Fields:
+        fields = ChatFields.model_validate(body)
+        legacy_tools = [{"type": "function", "function": function} for function in fields.functions or ()]
+        metadata = body.get("metadata")
+        session_id = metadata.get("session_id") if isinstance(metadata, dict) else None
+        return Fields(
+            messages=fields.messages,
+            model=fields.model or None,
+            is_streamed=bool(fields.stream),
+            reply_tokens=fields.max_completion_tokens or fields.max_tokens,
+            tools=fields.tools or legacy_tools or None,
+            tool_choice=fields.tool_choice,
+            response_format=fields.response_format,
+            session_id=str(session_id) if isinstance(session_id, str | int) else None,
+            takes_plain_text=_takes_plain_text(fields),
+            has_one_reply=(fields.n or 1) <= 1,
+        )
+
+    def content_of(self, body: Json) -> Json:
+        return {name: value for name, value in body.items() if name not in _HOW_IT_IS_SENT}
+
+    def with_messages(self, body: Json, messages: list[Message]) -> Json:
+        return body | {"messages": messages}
+
+    def asking_for_usage(self, body: Json) -> Json | None:
+        if _wants_usage(body):
+            return None
+        return body | {"stream_options": (body.get("stream_options") or {}) | {"include_usage": True}}
+
+    def refuses_to_report_usage(self, error: bytes) -> bool:
+        return b"stream_options" in error or b"include_usage" in error
+
+    def reply_in(self, body: Any) -> Reply:
+        return _reply_in(body if isinstance(body, dict) else {})
+
+    def stream_reader(self) -> StreamReader:
+        return _ChatReader()
+
+    def own_reply(self, text: str, model: str | None, instead_of: Reply | None = None) -> Reply:
+        envelope = instead_of.envelope if instead_of else _new_envelope(model)
+        message = {"role": "assistant", "content": text}
+        return _reply_in(envelope | {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+
+    def body_of(self, reply: Reply) -> Json:
+        message = reply.messages[-1]
+        finish = {"logprobs": None, "finish_reason": "tool_calls" if message.get("tool_calls") else "stop"}
+        first, *others = choices_of(reply.envelope) or [{"index": 0, **finish}]
+        envelope = reply.envelope or _new_envelope(reply.model)  # of a turn that was recorded natively
+        return envelope | {"choices": [first | {"message": message}, *others]}
+
+    def events_of(self, reply: Reply, request: Json) -> list[bytes]:
+        return _events(chunks_of(self.body_of(reply)), request)
+
+    def continuation(self, sent: Sequence[bytes], reply: Reply, request: Json) -> tuple[list[bytes], Reply]:
+        reader = _ChatReader()
+        for event in sent:
+            reader.add(event)
+        whole = reader.assembly
+        said = choices_of(whole.completion())[0]["message"]
+        chunks = chunks_of(self.body_of(reply))
+        _go_on_from(said, delta_of(chunks[0]["choices"][0]))
+        for chunk in chunks:
+            chunk["id"] = whole.envelope.get("id")
+            whole.add(chunk)
+        return _events(chunks, request), _reply_in(whole.completion())
+
+    def error_body(self, problem: Problem) -> Json:
+        return openai_error(problem)
+
+    def error_event(self, problem: Problem, sent: Sequence[bytes]) -> bytes:
+        said = object_in(problem.body) if isinstance(problem, UpstreamRefused) else None
+        return _event({"error": said["error"]} if said and said.get("error") else openai_error(problem))
+
+
+class _ChatReader(StreamReader):
+    def __init__(self) -> None:
+        self.assembly = Assembly()
+        self._has_failed = False
+
+    def add(self, event: bytes) -> Piece:
+        data = data_of(event)
+        if data is None or not data.strip():
+            return Piece(Holds.NO_DATA)
+        if data.startswith(_DONE):
+            self.is_finished = True
+            return Piece(Holds.LAST)
+        chunk = object_in(data) or {}
+        self.assembly.add(chunk)
+        if chunk.get("error") or event.startswith((b"event: error", b"event:error")):
+            self._has_failed = self.is_finished = True
+            return Piece(Holds.FINISH)
+        choices = choices_of(chunk)
+        if not choices:
+            return Piece(Holds.USAGE if chunk.get("usage") else Holds.NOTHING_YET)
+        if any(choice.get("finish_reason") for choice in choices):
+            self.is_finished = True
+            return Piece(Holds.FINISH)
+        return _piece_of(delta_of(choices[0]))
+
+    def reply(self) -> Reply:
+        completion = self.assembly.completion()
+        return _reply_in(completion | {"choices": []} if self._has_failed else completion)
+
+
+def _piece_of(delta: Json) -> Piece:
+    """Providers stream reasoning under many names, so it is whatever is neither text nor a call."""
+    if delta.get("tool_calls") or delta.get("function_call"):
+        return Piece(Holds.CALL)
+    if text := text_of(delta | {"role": "assistant"}):
+        return Piece(Holds.TEXT, text)
+    says_something = any(value for name, value in delta.items() if name not in LABELS)
+    return Piece(Holds.REASONING if says_something else Holds.NOTHING_YET)
+
+
+def _reply_in(completion: Json) -> Reply:
+    usage, model = completion.get("usage"), completion.get("model")
+    first, *others = choices_of(completion) or [{}]
+    messages = []
+    if isinstance(message := first.get("message"), dict) and not completion.get("error"):
+        message = message | {"role": message.get("role") or "assistant"}
+        messages = [] if fault_of(message) else [message]
+    return Reply(
+        messages,
+        completion | {"choices": [first | {"message": None}, *others]},
+        usage if isinstance(usage, dict) else None,
+        model if isinstance(model, str) else None,
+    )
+
+
+def _go_on_from(said: Json, delta: Json) -> None:
+    """A signature covers its own block, so the new draft's blocks must not merge into those that went out."""
+    del delta["role"]
+    earlier = text_of(said).strip()
+    if earlier and isinstance(text := delta.get("content"), str):
+        delta["content"] = "" if text.strip() in ("", earlier) else f"\n\n{text}"
+    if isinstance(blocks := delta.get("reasoning_details"), list):
+        start = len(said.get("reasoning_details") or ())
+        delta["reasoning_details"] = [
+            block | {"index": index} if isinstance(block, dict) else block
+            for index, block in enumerate(blocks, start)
+        ]
+
+
+def _new_envelope(model: str | None) -> Json:
+    return {
+        "id": f"chatcmpl-{uuid4().hex}",
+        "object": "chat.completion",
+        "created": int(time()),
+        "model": model or "",
+        "usage": _NO_USAGE,
+    }
+
+
+def _takes_plain_text(fields: ChatFields) -> bool:
+    choice: Any = fields.tool_choice or fields.function_call or "auto"
+    if isinstance(choice, dict) and isinstance(allowed := choice.get("allowed_tools"), dict):
+        choice = allowed.get("mode")
+    return choice in ("auto", "none") and (fields.response_format or {}).get("type") in (None, "text")
+
+
+def _wants_usage(request: Json) -> bool:
+    return bool((request.get("stream_options") or {}).get("include_usage"))
+
+
+def _events(chunks: list[Json], request: Json) -> list[bytes]:
+    """A client that did not ask for usage may not expect a chunk without choices."""
+    wanted = [_event(chunk) for chunk in chunks if chunk["choices"] or _wants_usage(request)]
+    return [*wanted, b"data: %b\n\n" % _DONE]
+
+
+def _event(chunk: Json) -> bytes:
+    return b"data: %b\n\n" % codec.encode(chunk)

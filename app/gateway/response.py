@@ -1,0 +1,111 @@
+"""What goes back to the client. It is written from a task of its own, which goes on if the client leaves."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from http import HTTPStatus
+
+from starlette.responses import Response, StreamingResponse
+
+from app.errors import Problem
+from app.gateway.errors import TurnInterrupted
+from app.gateway.headers import returned
+from app.gateway.protocols.base import Reply
+from app.gateway.request import GatewayRequest
+from app.llm.client import Headers
+from app.llm.errors import UpstreamNotConfigured, UpstreamRefused
+from app.messages import codec
+from app.web.responses import problem_headers
+
+_JSON = [(b"content-type", b"application/json")]
+_EVENT_STREAM = [(b"content-type", b"text/event-stream; charset=utf-8")]
+_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+# The SDK would retry these by their status. A retry of an interrupted turn would interrupt its successor.
+_FINAL = (UpstreamNotConfigured, TurnInterrupted)
+
+
+class GatewayResponse:
+    """It begins with the first thing to send, so an error before that still has its status."""
+
+    def __init__(self, request: GatewayRequest) -> None:
+        self.request = request
+        self.headers: dict[str, str] = {}
+        self._status: int = HTTPStatus.OK
+        self._upstream_headers: Headers = _EVENT_STREAM
+        self._begun: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
+        self._stream: asyncio.Queue[bytes | None] | None = None
+        self._sent: list[bytes] = []
+        self._has_ended = False
+
+    async def begun(self) -> Response:
+        return await asyncio.shield(self._begun)
+
+    @property
+    def is_streaming(self) -> bool:
+        return self._stream is not None
+
+    def answers_as(self, status: int, headers: Headers) -> None:
+        """Takes the status and the headers of the provider's stream."""
+        self._status, self._upstream_headers = status, headers
+
+    def send(self, events: Sequence[bytes]) -> None:
+        if self._has_ended:
+            return
+        if self._stream is None:
+            self._stream = asyncio.Queue()
+            response = StreamingResponse(_relayed(self._stream), self._status)
+            self._begin(response, self._upstream_headers)
+            for name, value in _UNBUFFERED.items():
+                response.headers.setdefault(name, value)
+        self._sent += events
+        self._stream.put_nowait(b"".join(events))
+
+    def end_stream(self, events: Sequence[bytes]) -> None:
+        self.send(events)
+        self._has_ended = True
+        if self._stream is not None:
+            self._stream.put_nowait(None)
+
+    def end_whole(self, status: int, headers: Headers, body: bytes) -> None:
+        self._begin(Response(body, status), headers)
+        self._has_ended = True
+
+    def end_with(self, reply: Reply) -> None:
+        """For a reply that no provider is sending now."""
+        request = self.request
+        if request.fields.is_streamed:
+            self.end_stream(request.protocol.events_of(reply, request.body))
+        else:
+            self.end_whole(HTTPStatus.OK, _JSON, codec.encode(request.protocol.body_of(reply)))
+
+    def fail(self, problem: Problem) -> None:
+        protocol = self.request.protocol
+        if self._has_ended:
+            return
+        self.request.http.scope["state"]["problem"] = problem.code  # for the log
+        if self.is_streaming:
+            self.end_stream([protocol.error_event(problem, self._sent)])
+        elif isinstance(problem, UpstreamRefused):
+            self.end_whole(problem.upstream_status, problem.headers, problem.body)
+        else:
+            self.headers |= error_headers(problem)
+            self.end_whole(protocol.error_status(problem), _JSON, codec.encode(protocol.error_body(problem)))
+
+    def _begin(self, response: Response, upstream_headers: Headers) -> None:
+        own = [(name.lower().encode(), value.strip().encode()) for name, value in self.headers.items()]
+        response.raw_headers += returned(upstream_headers) + own
+        self._begun.set_result(response)
+
+
+def error_headers(problem: Problem) -> dict[str, str]:
+    return problem_headers(problem) | ({"x-should-retry": "false"} if isinstance(problem, _FINAL) else {})
+
+
+async def _relayed(stream: asyncio.Queue[bytes | None]) -> AsyncIterator[bytes]:
+    """Events that came together leave together."""
+    while True:
+        pieces = [await stream.get()]
+        while not stream.empty():
+            pieces.append(stream.get_nowait())
+        yield b"".join(filter(None, pieces))
+        if pieces[-1] is None:
+            return

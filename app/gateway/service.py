@@ -1,0 +1,311 @@
+"""One gateway request, from top to bottom: find, open, fit, call, judge, commit."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import TypeVar
+
+import structlog
+from prometheus_client import Counter
+from starlette.responses import Response
+
+from app.context.errors import BudgetTooSmall
+from app.context.overhead import overhead_tokens
+from app.context.request import Context
+from app.echo.decision import Decision, decide
+from app.echo.verdict import Verdict
+from app.errors import Problem, StorageUnavailable
+from app.gateway.errors import NothingToAnswer, ToolLoop, TurnInterrupted
+from app.gateway.in_flight import HeldLease, InFlightRequests
+from app.gateway.model_calls import Draft, ModelCalls
+from app.gateway.request import GatewayRequest
+from app.gateway.response import GatewayResponse
+from app.gateway.stream_gate import StreamGate, hold_back_for
+from app.gateway.turn import GatewayTurn
+from app.llm.errors import UpstreamRefused
+from app.llm.windows import UNKNOWN_WINDOW, overflow_in
+from app.logs import REQUEST_ID
+from app.messages.calls import calls_of
+from app.messages.models import DEFAULT_MODEL, family_of
+from app.messages.text import reply_of
+from app.messages.tokens import count_messages
+from app.offload import run_sized
+from app.policy import MAX_BUDGET_TOKENS
+from app.services import Services
+from app.storage.outage import unless_silent
+from app.turns.commands import FORGOTTEN_REPLY, is_forget_command
+from app.turns.control.forgetting import forget
+from app.turns.errors import EchoRejected, LeaseLost
+from app.turns.placement import without_system
+from app.turns.requests import OnEcho
+from app.turns.writer import Retry
+from app.web.errors import InternalError
+
+T = TypeVar("T")
+
+_HEADERS_WAIT_SECONDS = 2.5
+
+_log = structlog.get_logger()
+_DRAFTS = Counter(
+    "antiecho_gateway_drafts", "Model calls of the gateway, by their place in a turn.", ["draft"]
+)
+_UNRECORDED = Counter("antiecho_gateway_unrecorded", "Replies that were delivered but could not be recorded.")
+
+
+class GatewayCall:
+    def __init__(self, services: Services, in_flight: InFlightRequests, request: GatewayRequest) -> None:
+        self._services = services
+        self._in_flight = in_flight
+        self._request = request
+        self._response = GatewayResponse(request)
+        self._gate = StreamGate(self._response)
+        self._calls = ModelCalls(self._response, self._gate)
+        self._turn = GatewayTurn(services, request)
+        self._policy = services.history.last_policy(request.ref)  # until the session is read
+        self._verdicts: list[Verdict] = []  # of the drafts that were withheld
+        self._attempts = 0
+        self._held = ExitStack()
+
+    async def respond(self) -> Response:
+        self._in_flight.start(self._run())
+        return await self._response.begun()
+
+    async def _run(self) -> None:
+        """Nothing is raised, because there may be nobody left to raise it to."""
+        try:
+            with self._held:
+                await self._answer()
+        except LeaseLost:
+            await self._fail(TurnInterrupted())
+        except Problem as problem:
+            await self._fail(problem)
+        except asyncio.CancelledError:
+            await self._fail(InternalError(REQUEST_ID.get() or ""), "server_stopped")
+        except Exception as error:  # noqa: BLE001 (the caller is owed an answer, whatever went wrong)
+            _log.error("request_failed", exc_info=error)
+            await self._fail(InternalError(REQUEST_ID.get() or ""), "server_error")
+
+    async def _answer(self) -> None:
+        request, turn = self._request, self._turn
+        if request.options.mode == "observe" and request.has_full_history:
+            return await self._observe(self._find())
+        try:
+            await self._find()
+            if self._is_observed and request.has_full_history:
+                return await self._observe()
+            if self._takes_commands and any(
+                map(is_forget_command, without_system(request.fields.messages)[-1:])
+            ):
+                return await self._forget()
+            request.upstream.require_configured()
+            await self._stored(turn.open(self._budget(), has_commands=self._takes_commands))
+        except StorageUnavailable:
+            if not self._passes_in_outage:
+                raise
+            return await self._pass_unrecorded()
+        if turn.opened.replayed:
+            return await self._replay()
+        return await self._draft_until_delivered(
+            self._held.enter_context(self._in_flight.renewing(turn.opened))
+        )
+
+    async def _find(self) -> None:
+        if not self._request.caller.is_confirmed:
+            raise StorageUnavailable("The database is not available. Retry with the same Idempotency-Key.")
+        await self._stored(self._turn.find())
+        self._policy = self._turn.session.policy
+
+    async def _draft_until_delivered(self, lease: HeldLease) -> None:
+        assert lease.turn.context is not None
+        prompt, decision = lease.turn.context, Decision(action="ask_again")
+        draft = None
+        while decision.action == "ask_again":
+            try:
+                async with lease.while_held():
+                    draft = await self._draft(prompt, decision, draft)
+            except UpstreamRefused:
+                # The client's own request got a reply. That a second one is refused must not cost it that.
+                if (
+                    draft is None
+                    or self._rejects
+                    or self._policy.action_for(self._verdicts[-1].kind or "exact") == "stop"
+                ):
+                    raise
+                break
+            try:
+                # The check that guards the commit is the only one, so a fresh reply is judged once.
+                return await self._commit(draft, "flag" if self._only_flags else "reject")
+            except EchoRejected as echo:
+                self._verdicts.append(echo.verdict)
+            if self._gate.has_sent_text and not any(map(calls_of, draft.reply.messages)):
+                return await self._commit(draft, "flag")
+            decision = decide(self._verdicts, self._policy)
+            if decision.action == "ask_again":
+                prompt = await self._next_prompt(self._budget(), decision, draft)
+        assert draft is not None
+        # A program that went straight on after a stop message does not read them.
+        if decision.stop_message and (
+            not self._request.fields.takes_plain_text or await self._turn.follows_a_stop()
+        ):
+            raise ToolLoop(self._verdicts[-1], decision.stop_message)
+        if self._rejects:
+            raise EchoRejected(self._verdicts[-1])
+        return await self._commit(draft, "flag", decision.stop_message)
+
+    async def _draft(self, prompt: Context, decision: Decision, earlier: Draft | None) -> Draft:
+        """The provider's context-length error is the truth: the prompt is fitted to it and sent again."""
+        self._attempts += 1
+        self._response.headers["X-Echo-Attempts"] = str(self._attempts)
+        _DRAFTS.labels(self._attempts).inc()
+        try:
+            return await self._call(prompt)
+        except UpstreamRefused as refusal:
+            if budget := await self._budget_after(refusal, prompt):
+                with suppress(BudgetTooSmall):
+                    return await self._call(await self._next_prompt(budget, decision, earlier))
+            raise
+
+    async def _call(self, prompt: Context) -> Draft:
+        if not prompt.messages:
+            raise NothingToAnswer
+        if self._request.fields.is_streamed and not self._is_observed:
+            if self._only_flags or self._rejects:
+                self._gate.set_rule(lambda _: False, holds_all=self._rejects)
+            else:
+                branch, opened_at = await self._turn.branch(), self._turn.opened.row.created_at
+                hold = await hold_back_for(self._services, branch, prompt, opened_at)
+                self._gate.set_rule(hold.still_tracks, holds_all=False)
+        return await self._calls.with_prompt(None if prompt.is_unchanged else prompt.messages)
+
+    async def _next_prompt(self, budget: int, decision: Decision, earlier: Draft | None) -> Context:
+        repeated = reply_of(earlier.reply.messages) if earlier and decision.hides_reply else None
+        return await self._turn.next_prompt(budget, decision.advice, decision.leave_out_turn_ids, repeated)
+
+    async def _commit(self, draft: Draft, on_echo: OnEcho, stop_message: str | None = None) -> None:
+        """What can't be read is delivered all the same, and fails its turn."""
+        delivery = self._calls.delivery_of(draft, stop_message)
+        stopped = self._verdicts[-1] if stop_message else None
+        try:
+            if delivery.reply.messages:
+                spend = self._calls.spend
+                await self._stored(
+                    self._turn.complete(delivery.reply, spend, on_echo, self._attempts, stopped)
+                )
+            else:
+                await self._fail_turn("upstream_reply_invalid")
+        except StorageUnavailable:
+            if not self._passes_in_outage:
+                raise
+            self._mark_unrecorded()
+        delivery.send()
+
+    async def _observe(self, finding: Awaitable[None] | None = None) -> None:
+        """The provider is called at once, and nothing that goes wrong in recording reaches the client."""
+        self._attempts = 1
+        self._response.headers["X-Echo-Attempts"] = "1"
+        opening = asyncio.create_task(self._recorded(self._open_to_observe(finding)))
+        try:
+            draft = await self._calls.as_sent(partial(asyncio.wait, [opening], timeout=_HEADERS_WAIT_SECONDS))
+        finally:
+            is_recordable = await opening
+        if is_recordable and not (self._turn.stored and self._turn.stored.replayed):
+            await self._recorded(self._commit(draft, "flag"))
+        self._calls.delivery_of(draft).send()
+
+    async def _open_to_observe(self, finding: Awaitable[None] | None) -> None:
+        if finding:
+            await finding
+        self._request.upstream.require_configured()
+        await self._stored(self._turn.open_if_free())
+        if self._turn.stored and not self._turn.stored.replayed:
+            self._held.enter_context(self._in_flight.renewing(self._turn.stored))
+
+    async def _recorded(self, step: Awaitable[None]) -> bool:
+        try:
+            await step
+        except Exception as error:  # noqa: BLE001 (an observer never fails the call that it observes)
+            _log.warning("gateway_turn_unrecorded", exc_info=error)
+            self._mark_unrecorded()
+            return False
+        return True
+
+    async def _pass_unrecorded(self) -> None:
+        self._mark_unrecorded()
+        self._calls.delivery_of(await self._calls.as_sent()).send()
+
+    async def _replay(self) -> None:
+        reply = await self._turn.stored_reply()
+        self._response.headers["Idempotent-Replayed"] = "true"
+        self._response.end_with(reply)
+
+    async def _forget(self) -> None:
+        request = self._request
+        retry = Retry(request.key, ("/forget",)) if request.key else None
+        written = await self._services.writer.write(self._turn.session.ref, forget, retry, create=True)
+        self._response.headers |= {"X-Echo": "none", "X-Echo-Attempts": "0"}
+        if written.replayed:
+            self._response.headers["Idempotent-Replayed"] = "true"
+        self._response.end_with(request.protocol.own_reply(FORGOTTEN_REPLY, request.fields.model))
+
+    async def _fail(self, problem: Problem, reason: str | None = None) -> None:
+        try:
+            await self._fail_turn(reason or problem.code)
+        finally:
+            self._response.fail(problem)
+
+    async def _fail_turn(self, reason: str) -> None:
+        with suppress(StorageUnavailable):
+            await self._stored(self._turn.fail(reason, self._calls.spend, caught_echo=bool(self._verdicts)))
+
+    async def _stored(self, step: Awaitable[None]) -> None:
+        """Runs a step that needs the database. A request that may pass does not wait for a silent one."""
+        await (unless_silent(self._services.database, step) if self._passes_in_outage else step)
+        self._response.headers |= self._turn.headers()
+
+    def _mark_unrecorded(self) -> None:
+        self._response.headers["X-Recorded"] = "false"
+        _UNRECORDED.inc()
+
+    def _budget(self) -> int:
+        """A full history goes whole to a model whose window is unknown, until its provider refuses one."""
+        request, windows = self._request, self._services.windows
+        model = request.caller.tenant, request.fields.model or "", request.fields.reply_tokens
+        if chosen := request.options.max_context_tokens or self._policy.max_tokens:
+            return min(chosen, windows.learned_budget(*model))
+        return windows.budget(
+            *model, unknown=MAX_BUDGET_TOKENS if request.has_full_history else UNKNOWN_WINDOW
+        )
+
+    async def _budget_after(self, refusal: UpstreamRefused, prompt: Context) -> int | None:
+        if (overflow := overflow_in(refusal)) is None:
+            return None
+        request, fields = self._request, self._request.fields
+        model = fields.model or DEFAULT_MODEL
+        sent = await run_sized(request.size, partial(count_messages, prompt.messages, model))
+        sent += overhead_tokens(request.context_request(prompt.max_tokens), family_of(model))
+        return self._services.windows.learn(
+            request.caller.tenant, fields.model or "", fields.reply_tokens, sent, overflow
+        )
+
+    @property
+    def _is_observed(self) -> bool:
+        return (self._request.options.mode or self._policy.mode) == "observe"
+
+    @property
+    def _only_flags(self) -> bool:
+        """One of several choices can't be asked for again by itself."""
+        request = self._request
+        return self._is_observed or request.options.on_echo == "flag" or not request.fields.has_one_reply
+
+    @property
+    def _rejects(self) -> bool:
+        return self._request.options.on_echo == "reject" and not self._only_flags
+
+    @property
+    def _takes_commands(self) -> bool:
+        return self._policy.commands and self._request.ref is not None and not self._is_observed
+
+    @property
+    def _passes_in_outage(self) -> bool:
+        return self._request.has_full_history and (self._is_observed or self._policy.on_outage == "pass")

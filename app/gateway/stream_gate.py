@@ -1,0 +1,152 @@
+"""Decides which events of a streamed draft the client gets at once, and which wait for the verdict."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+from time import monotonic
+
+from app.context.request import Context
+from app.echo.detector import NEAR_WINDOW_REPLIES
+from app.echo.normalize import normalize
+from app.gateway.protocols.base import KEEP_ALIVE, Holds, Piece, Reply
+from app.gateway.response import GatewayResponse
+from app.history.branch import Branch, Turn
+from app.messages.shapes import Message
+from app.messages.text import reply_of
+from app.services import Services
+
+_OLDER_TURNS = 100
+_COMPARED_CHARS = 8000  # a reply that has tracked another this far is held to its end
+_WORD_BY_WORD_CHARS = 1000  # beyond this, only as often as keeps the work linear
+_IN_ORDER_SECONDS = 1  # after which the provider's keep-alives overtake what is held
+_LONGEST_SILENCE_SECONDS = 15
+
+StillTracks = Callable[[str], bool]
+"""Takes a reply's next piece of text, and says whether the reply must still be held back."""
+
+
+class StreamGate:
+    """What has been sent can't be taken back, so a later draft continues it, and all of that is stored.
+
+    A gate that is given no rule holds back only the stream's last event, until its turn is stored.
+    """
+
+    def __init__(self, response: GatewayResponse) -> None:
+        self.has_sent_text = False
+        self._response = response
+        self._sent: list[bytes] = []
+        self._held: list[bytes] = []
+        self._still_tracks: StillTracks | None = None
+        self._holds_all = self._continues = False
+        self._is_closed = self._is_flowing = self._holds_text = False
+        self._quiet_since = monotonic()
+
+    def set_rule(self, still_tracks: StillTracks, *, holds_all: bool) -> None:
+        self._still_tracks, self._holds_all = still_tracks, holds_all
+
+    def start_draft(self) -> None:
+        self._held = []
+        self._continues = bool(self._sent)
+        self._is_closed = self._holds_all or self._continues
+        self._is_flowing = self._holds_text = False
+
+    def take(self, event: bytes, piece: Piece) -> None:
+        silence = monotonic() - self._quiet_since
+        if piece.holds is Holds.NO_DATA and (not self._held or silence > _IN_ORDER_SECONDS):
+            self._send([event])
+            return
+        self._held.append(event)
+        if self._lets_out(piece):
+            self._send(self._held)
+            self._sent += self._held
+            self._held = []
+        elif (
+            silence > _LONGEST_SILENCE_SECONDS
+        ):  # the provider is not silent, so the client must not time out
+            self._send([KEEP_ALIVE])
+
+    def rest(self, reply: Reply, *, was_streamed: bool) -> tuple[list[bytes], Reply]:
+        """The events that the client still lacks, and the reply that it will then have."""
+        request = self._response.request
+        if was_streamed and not (self._continues and reply.messages):
+            return self._held, reply
+        if self._sent:
+            return request.protocol.continuation(self._sent, reply, request.body)
+        return request.protocol.events_of(reply, request.body), reply
+
+    def _lets_out(self, piece: Piece) -> bool:
+        is_judged = self._still_tracks is not None
+        if piece.holds is Holds.LAST or (is_judged and piece.holds in (Holds.CALL, Holds.FINISH)):
+            self._is_closed = True
+        if self._is_closed or self._still_tracks is None:
+            return not self._is_closed
+        if piece.holds is Holds.TEXT and not self._is_flowing:
+            self._holds_text = self._still_tracks(piece.text)
+            self._is_flowing = self.has_sent_text = not self._holds_text
+        return self._is_flowing or (piece.holds is Holds.REASONING and not self._holds_text)
+
+    def _send(self, events: list[bytes]) -> None:
+        self._response.send(events)
+        self._quiet_since = monotonic()
+
+
+class HoldBack:
+    """Tells whether a reply that is still arriving could turn out to be an earlier one, word for word."""
+
+    def __init__(self, window: Sequence[Turn], older: Iterable[Message]) -> None:
+        """The window's replies are compared normalised, and older ones, which may be many, as they are."""
+        self._window = window
+        self._same_so_far = [_opening(turn.body.output) for turn in window]
+        self._same_so_far += (_opening([message]) for message in older)
+        self._text = ""
+        self._compared_length = 0
+
+    def still_tracks(self, piece: str) -> bool:
+        if len(self._text) >= _COMPARED_CHARS:
+            return True
+        start = len(self._text)
+        piece = (piece if start else piece.lstrip())[: _COMPARED_CHARS - start]
+        self._text += piece
+        self._same_so_far = [
+            reply
+            for reply in self._same_so_far
+            if reply and (reply.startswith(piece, start) or _only_spacing_follows(reply, self._text))
+        ]
+        if self._same_so_far or not self._text:
+            return True
+        if start > _WORD_BY_WORD_CHARS and start < self._compared_length * 1.05:
+            return True
+        self._compared_length = start
+        return self._tracks_normalised()
+
+    def _tracks_normalised(self) -> bool:
+        normal = normalize(self._text)
+        settled, _, last = normal.rpartition(" ")
+        # A digit or a sign at the end may yet become a list marker, a link or a rule.
+        start = normal if last.isalpha() else settled
+        return any(reply and reply.startswith(start) for reply in map(_normal_opening, self._window))
+
+
+async def hold_back_for(services: Services, branch: Branch, context: Context, at: datetime) -> HoldBack:
+    window = await services.echoes.window(branch, at)
+    older = list(context.messages)
+    if len(window) >= NEAR_WINDOW_REPLIES and context.report.tokens_before > context.tokens:
+        # An exact echo may repeat a reply that is in neither the window nor the prompt.
+        since = at - timedelta(seconds=branch.policy.echo_window_seconds)
+        places = await services.history.places(
+            branch, limit=_OLDER_TURNS, newest_first=True, through_depth=branch.depth - NEAR_WINDOW_REPLIES
+        )
+        turns = await services.history.turns([place for place in places if place.created_at > since])
+        older += (message for turn in turns for message in turn.body.output)
+    return HoldBack(window, older)
+
+
+def _normal_opening(turn: Turn) -> str:
+    return turn.body.memo(HoldBack, lambda body: normalize(_opening(body.output)))
+
+
+def _opening(messages: list[Message]) -> str:
+    return reply_of(messages)[: 2 * _COMPARED_CHARS].lstrip()
+
+
+def _only_spacing_follows(reply: str, text: str) -> bool:
+    return len(text) > len(reply) and text.rstrip() == reply

@@ -1,0 +1,290 @@
+"""A gateway request's turn: its session is found, and it is opened, joined, completed or failed.
+
+OpenAI's SDK sends no Idempotency-Key, so the gateway makes one: the request's digest, and the number of
+earlier turns with that digest. Twins get the same key in every process, and Postgres lets one of them in.
+"""
+
+import asyncio
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from time import monotonic
+from uuid import UUID
+
+import structlog
+
+from app.context.request import Context
+from app.echo.verdict import Verdict
+from app.errors import Problem, StorageUnavailable
+from app.gateway.errors import TurnInterrupted
+from app.gateway.protocols.base import Json, Reply
+from app.gateway.request import GatewayRequest
+from app.history.branch import Branch
+from app.history.errors import TurnErased
+from app.history.images import with_images
+from app.history.sessions import UNSAVED, Session, SessionRef, ThreadOf
+from app.messages.shapes import Message
+from app.offload import run_sized
+from app.services import Services
+from app.turns.errors import IdempotencyKeyReused, LeaseLost, SessionBusy, TurnInProgress
+from app.turns.inference import NotContinued, infer_session
+from app.turns.placement import branch_before, without_system
+from app.turns.requests import CompleteRequest, FailRequest, OnEcho, Routing, Spend, TurnRequest
+from app.turns.view import TurnResult
+
+_DETAIL = "gateway"
+_COUNT_BYTES = 4
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
+_STORE_PAUSE_SECONDS = 0.25
+_FAIL_SECONDS = 5
+
+# A turn that was asked again, in whichever thread, is no longer what a retry is waiting for.
+_LATEST_TWIN = """
+    SELECT k.digest, t.status, t.turn_number = c.next_number - 1 AS is_latest,
+        t.id = th.head_id AND NOT EXISTS (
+            SELECT FROM conversation_turns later
+            WHERE later.conversation_id = c.id AND later.turn_number > t.turn_number
+                AND later.parent_id IS NOT DISTINCT FROM t.parent_id
+                AND later.user_input_hash = t.user_input_hash
+        ) AS is_head
+    FROM idempotency_keys k
+    JOIN conversations c ON c.id = k.conversation_id
+    LEFT JOIN conversation_turns t ON t.id = k.turn_id AND t.forget_id IS NULL
+    LEFT JOIN threads th ON th.id = t.thread_id
+    WHERE k.conversation_id = $1 AND k.digest BETWEEN $2 AND $3
+    ORDER BY k.digest DESC LIMIT 1
+"""
+_IS_OPEN = "SELECT status = 'PROCESSING' AND lease_expires_at > now() FROM conversation_turns WHERE id = $1"
+
+_log = structlog.get_logger()
+
+
+class GatewayTurn:
+    """`session` is set by `find`, and `stored` once the turn is opened, joined or recorded."""
+
+    session: Session
+    _stem: bytes
+    _submitted: TurnRequest
+    _routing: Routing
+
+    def __init__(self, services: Services, request: GatewayRequest) -> None:
+        self._services = services
+        self._request = request
+        self.stored: TurnResult | None = None
+
+    @property
+    def opened(self) -> TurnResult:
+        assert self.stored is not None
+        return self.stored
+
+    async def find(self) -> None:
+        request, history = self._request, self._services.history
+        digests = await history.database.digests()
+        self._stem = (await run_sized(request.size, lambda: digests.of(request.content())))[:-_COUNT_BYTES]
+        retry_of = self._stem if request.is_marked_retry else None
+        self.session = await history.session(
+            request.ref or await self._inferred(request.fields.messages, retry_of)
+        )
+
+    async def open(self, budget: int, *, has_commands: bool) -> None:
+        """`stored` becomes an open turn with its lease and prompt, or a completed one that is `replayed`."""
+        request = self._request
+        self._prepare(has_commands=has_commands)
+        self._submitted.context = request.context_request(budget)
+        shares_calls = bool(request.ref or request.key or request.is_marked_retry)
+        self.stored = await (self._open_or_join() if shares_calls else self._submit_as_new())
+
+    async def open_if_free(self) -> None:
+        """For a request that waits for nobody. If its thread is busy, `complete` records it whole."""
+        self._prepare(has_commands=False, waits=False)
+        with suppress(SessionBusy):
+            self.stored = await self._submit_as_new()
+
+    async def next_prompt(
+        self, budget: int, advice: str | None, without_replies_of: Collection[str], without_text: str | None
+    ) -> Context:
+        return await self._services.previews.next_draft(
+            self.opened,
+            self._submitted,
+            self._routing,
+            advice=advice,
+            without_replies_of=set(map(UUID, without_replies_of)),
+            without_text=without_text,
+            max_tokens=budget,
+        )
+
+    async def branch(self) -> Branch:
+        """The turns that the open one follows."""
+        session, row = self.opened.session, self.opened.row
+        if session.open_turn:  # which this turn has ended
+            session = await self._services.history.session(session.ref, thread=ThreadOf(row.id))
+        return await branch_before(self._services.database, session, row)
+
+    async def follows_a_stop(self) -> bool:
+        tip = (await self.branch()).tip
+        return tip is not None and "stopped" in (await self._services.history.body(tip)).details.get(
+            _DETAIL, {}
+        )
+
+    async def complete(
+        self, reply: Reply, spend: Spend, on_echo: OnEcho, attempts: int, stopped: Verdict | None = None
+    ) -> None:
+        """The reply is paid for, so it waits out a short outage of the database."""
+        details: Json = {_DETAIL: {"reply": reply.envelope, "attempts": attempts}}
+        if stopped:
+            details[_DETAIL]["stopped"] = stopped.kind
+            details["echo"] = stopped.model_dump(exclude_defaults=True)
+        deadline = monotonic() + self._services.settings.gateway_lease_seconds
+        while True:
+            try:
+                self.stored = await self._store(reply, spend, on_echo, details, caught_echo=attempts > 1)
+                return
+            except StorageUnavailable:
+                if monotonic() > deadline:
+                    raise
+                await asyncio.sleep(_STORE_PAUSE_SECONDS)
+
+    async def fail(self, reason: str, spend: Spend, *, caught_echo: bool = False) -> None:
+        if self.stored is None or self.stored.lease_id is None:
+            return
+        leases, ref, turn_id = self._services.leases, self.stored.session.ref, self.stored.row.id
+        _log.warning("gateway_turn_failed", turn_id=str(turn_id), reason=reason)
+        request = FailRequest(lease_id=self.stored.lease_id, reason=reason, **dict(spend))
+        with suppress(Problem, TimeoutError):  # then the lease runs out by itself
+            async with asyncio.timeout(_FAIL_SECONDS):
+                try:
+                    await leases.fail(ref, turn_id, request, caught_echo=caught_echo)
+                except (LeaseLost, TurnErased):
+                    if request.cost_cents:
+                        await leases.add_cost(ref, turn_id, request.cost_cents)
+
+    async def stored_reply(self) -> Reply:
+        turn = self.opened
+        if not turn.body.output:
+            raise TurnInterrupted
+        messages = await with_images(self._services.database, turn.session.id, turn.body.output)
+        return Reply(messages, self._kept().get("reply") or {}, model=turn.body.details.get("model"))
+
+    def headers(self) -> dict[str, str]:
+        """What is known of the turn by now."""
+        headers = {"X-Session-Id": self.session.ref.session_id}
+        if (turn := self.stored) is None:
+            return headers
+        headers["X-Turn-Id"] = str(turn.row.id)
+        if turn.row.status == "COMPLETED":
+            headers["X-Echo"] = turn.body.echo_kind or "none"
+            headers["X-Echo-Attempts"] = str(self._kept().get("attempts", 1))
+        if stopped := self._kept().get("stopped"):
+            headers["X-Stopped"] = stopped
+        return headers
+
+    async def _inferred(self, messages: list[Message], retry_of: bytes | None = None) -> SessionRef:
+        request = self._request
+        tenant, user_id = request.caller.tenant, request.options.user_id
+        return await infer_session(
+            self._services.history, tenant, user_id, messages, key=request.key, retry_of=retry_of
+        )
+
+    def _kept(self) -> Json:
+        return self.opened.body.details.get(_DETAIL) or {}
+
+    def _prepare(self, *, has_commands: bool, waits: bool = True) -> None:
+        request, options = self._request, self._request.options
+        messages = request.fields.messages
+        self._routing = Routing(
+            is_inferred=request.ref is None,
+            user_id=options.user_id,
+            waits_for="session" if options.on_busy and waits else "thread",
+            has_commands=has_commands,
+        )
+        self._submitted = TurnRequest.model_construct(
+            input=messages if request.has_full_history else without_system(messages),
+            history=options.history,
+            thread=options.thread,
+            on_busy=(options.on_busy or "wait") if waits else "reject",
+            lease_seconds=self._services.settings.gateway_lease_seconds,
+            model=request.fields.model,
+        )
+
+    async def _open_or_join(self) -> TurnResult:
+        deadline = monotonic() + self._services.settings.upstream_timeout_seconds
+        key = self._request.key or await self._made_key(joins_twins=True)
+        while True:
+            try:
+                return await self._submit(key)
+            except TurnInProgress as twin:
+                if not await self._ends_in_time(UUID(twin.fields["turn_id"]), deadline):
+                    raise
+
+    async def _submit_as_new(self) -> TurnResult:
+        """Its model call is its own, so its turn is too, unless the caller's key says that it is not."""
+        if self._request.key:
+            return await self._submit(self._request.key)
+        while True:
+            # Each of these means that a twin took the key first.
+            with suppress(TurnInProgress, IdempotencyKeyReused):
+                turn = await self._submit(await self._made_key(joins_twins=False))
+                if not turn.replayed:
+                    return turn
+            self.session = await self._services.history.session(self.session.ref)
+
+    async def _submit(self, key: str | bytes) -> TurnResult:
+        submit = partial(
+            self._services.recorder.submit,
+            key=key,
+            request=self._submitted,
+            is_abandoned=self._request.http.is_disconnected,
+            replays_context=False,
+            routing=self._routing,
+        )
+        try:
+            return await submit(self.session.ref)
+        except NotContinued:
+            self.session = await self._services.history.session(await self._inferred([]))
+            return await submit(self.session.ref)
+
+    async def _store(
+        self, reply: Reply, spend: Spend, on_echo: OnEcho, details: Json, caught_echo: bool
+    ) -> TurnResult:
+        if self.stored is None:
+            self._routing = replace(self._routing, waits_for="nothing")
+            self._submitted = self._submitted.model_copy(update={"output": reply.messages, **dict(spend)})
+            return await self._submit_as_new()
+        request = CompleteRequest.model_construct(
+            lease_id=self.stored.lease_id or "", output=reply.messages, on_echo=on_echo, **dict(spend)
+        )
+        return await self._services.leases.complete(
+            self.stored.session.ref, self.stored.row.id, request, details, caught_echo=caught_echo
+        )
+
+    async def _made_key(self, *, joins_twins: bool) -> bytes:
+        request, database = self._request, self._services.database
+        first, last = self._stem + bytes(_COUNT_BYTES), self._stem + b"\xff" * _COUNT_BYTES
+        twin = (
+            None
+            if self.session.id == UNSAVED
+            else await database.fetchrow(_LATEST_TWIN, self.session.id, first, last)
+        )
+        if twin is None:
+            return first
+        is_retry = request.is_marked_retry
+        is_same_turn = {
+            "PROCESSING": joins_twins,
+            "FAILED": is_retry or twin["is_latest"],
+            "COMPLETED": joins_twins and is_retry and twin["is_head"] and request.has_full_history,
+            None: is_retry,  # forgotten or erased, and a retry must not bring it back
+        }[twin["status"]]
+        count = int.from_bytes(twin["digest"][-_COUNT_BYTES:]) + (0 if is_same_turn else 1)
+        return self._stem + count.to_bytes(_COUNT_BYTES)
+
+    async def _ends_in_time(self, turn_id: UUID, deadline: float) -> bool:
+        pause = _SHORTEST_PAUSE
+        while monotonic() < deadline:
+            await asyncio.sleep(pause)
+            if await self._request.http.is_disconnected():
+                break
+            if not await self._services.database.fetchval(_IS_OPEN, turn_id):
+                return True
+            pause = min(pause * 1.3, _LONGEST_PAUSE)
+        return False

@@ -1,0 +1,79 @@
+"""A TCP proxy on loopback, before a server of the test's own, that can fail as networks do."""
+
+import asyncio
+from contextlib import suppress
+from urllib.parse import parse_qs, urlsplit
+
+
+class Proxy:
+    """`async with Proxy.before_postgres(url) as proxy:` and then connect to `proxy.url`."""
+
+    def __init__(self, connect, url_at):
+        self._connect, self._url_at = connect, url_at
+        self._links = set()
+        self._swallowed = set()
+        self._new_ones = "pass"
+
+    @classmethod
+    def before_postgres(cls, url):
+        parts = urlsplit(url)
+        options = {name: values[0] for name, values in parse_qs(parts.query).items()}
+        socket = f"{options['host']}/.s.PGSQL.{options.get('port', 5432)}"
+        user = parts.netloc.rpartition("@")[0] or options.get("user", "postgres")
+        return cls(
+            lambda: asyncio.open_unix_connection(socket),
+            lambda port: f"postgresql://{user}@127.0.0.1:{port}{parts.path}?sslmode=disable",
+        )
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._link, "127.0.0.1", 0)
+        self.url = self._url_at(self._server.sockets[0].getsockname()[1])
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.refuse()
+        await asyncio.gather(*self._links, return_exceptions=True)
+
+    def refuse(self):
+        self._new_ones = "refuse"
+        for link in self._links:
+            link.cancel()
+
+    def swallow(self, *, new_ones=True):
+        """Connections stay open, and nothing arrives."""
+        self._swallowed |= self._links
+        self._new_ones = "swallow" if new_ones else "pass"
+
+    def heal(self):
+        """New connections work again. Swallowed ones are reset."""
+        self._new_ones = "pass"
+        for link in self._swallowed:
+            link.cancel()
+
+    async def _link(self, reader, writer):
+        link, writers = asyncio.current_task(), [writer]
+        self._links.add(link)
+        if self._new_ones == "swallow":
+            self._swallowed.add(link)
+        try:
+            with suppress(OSError, asyncio.CancelledError):
+                if self._new_ones != "refuse":
+                    far_reader, far_writer = await self._connect()
+                    writers.append(far_writer)
+                    await asyncio.gather(
+                        self._pump(link, reader, far_writer), self._pump(link, far_reader, writer)
+                    )
+        finally:
+            for each in writers:
+                each.close()
+            self._links.discard(link)
+
+    async def _pump(self, link, reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(65536):
+                if link not in self._swallowed:
+                    writer.write(data)
+                    await writer.drain()
+        if link not in self._swallowed:
+            writer.close()
