@@ -77,3 +77,11 @@ async def test_in_an_outage_only_a_key_that_was_checked_before_passes(
         assert [await status_with(key) for key in (used, unused, "aek_guess", "")] == [200, 503, 503, 503]
         monkeypatch.setattr("app.web.keyring._TRUSTED_IN_OUTAGE_SECONDS", 0)
         assert await status_with(used) == 503
+
+
+@pytest.mark.parametrize(("key", "passed_on"), [("aek_elsewhere", None), ("sk-caller", "Bearer sk-caller")])
+async def test_in_open_mode_another_installations_key_is_not_taken_for_the_providers(chat, key, passed_on):
+    model = chat.script("Hello.")
+    chat.sdk = chat.sdk.with_options(api_key=key)
+    await chat.say("Hi")
+    assert model.headers[0].get("authorization") == passed_on

@@ -1,7 +1,6 @@
 import asyncio
 
 import pytest
-from fastapi import Request
 
 from app.errors import SetupError
 from app.settings import Settings
@@ -37,15 +36,6 @@ async def test_foreign_requests_are_refused(site, path):
         *({"Origin": origin} for origin in origins),
     ):
         problem(await site.client(**options).get(path), 403, "not_local")
-
-
-async def test_another_installations_key_is_kept_from_the_routes(site):
-    @site.app.get("/api/authorization")
-    async def authorization(request: Request):
-        return request.headers.get("authorization")
-
-    assert ok(await site.client("sk-upstream").get("/api/authorization")) == "Bearer sk-upstream"
-    assert ok(await site.client("aek_elsewhere").get("/api/authorization")) is None
 
 
 async def test_an_outage_opens_nothing_and_health_checks_still_answer(make_site):
