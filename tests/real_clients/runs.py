@@ -1,0 +1,176 @@
+"""Real clients through a real gateway. They must be installed first, so `make test-clients` runs them."""
+
+import json
+import threading
+from contextlib import suppress
+
+import pytest
+from langchain.agents import create_agent
+
+from tests.real_clients.agents import AGENTS, LANGCHAIN, NOTES, TASK, langchain_model, read_note
+from tests.real_clients.tap import Tap
+from tests.support.provider import ScriptedProvider
+from tests.support.sessions import SessionClient, http_client, ok
+from tests.support.wire import request_difference
+
+GATEWAY_PROTOCOLS = ("chat",)
+ANSWER = "The parcel leaves on Friday at 09:30."
+STOP_MESSAGE = "stuck in a loop"
+REPEATS = 15
+
+every_agent = pytest.mark.parametrize("agent", AGENTS, ids=lambda agent: agent.name)
+served_agents = pytest.mark.parametrize(
+    "agent", [agent for agent in AGENTS if agent.protocol in GATEWAY_PROTOCOLS], ids=lambda agent: agent.name
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_telemetry():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LANGSMITH_TRACING_V2", "false")  # it outranks LangSmith's other switches
+        yield
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with ScriptedProvider() as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def valid_requests(provider):
+    provider.refusals.clear()
+    yield
+    assert provider.refusals == []
+
+
+@pytest.fixture(scope="module")
+def gateway(servers, env, provider):
+    urls = {"ANTIECHO_UPSTREAM_URL": provider.url, "ANTIECHO_ANTHROPIC_URL": provider.anthropic_url}
+    return servers.api(env | urls)
+
+
+@pytest.fixture
+def tap(gateway):
+    with Tap(gateway.url) as running:
+        yield running
+
+
+@pytest.fixture
+async def http(gateway):
+    async with http_client(gateway.url) as client:
+        yield client
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "project").mkdir()
+    for name, text in NOTES.items():
+        (tmp_path / "project" / name).write_text(text)
+    return tmp_path
+
+
+def is_for_title(agent, request):
+    return agent.asks_for_title and not request.get("tools")
+
+
+def reading(provider, agent, names):
+    """A model that reads these notes, one with each reply, and then answers."""
+    replies = iter([agent.read(name) for name in names])
+
+    def step(request):
+        return "Parcel departure" if is_for_title(agent, request) else next(replies, agent.answer(ANSWER))
+
+    return provider.model(step)
+
+
+def assert_unchanged(tap, model):
+    """Requests that run at once may overtake each other."""
+    arrived = list(model.requests)
+    assert len(arrived) == len(tap.exchanges)
+    for exchange in tap.exchanges:
+        differences = [request_difference(exchange.request, request) for request in arrived]
+        assert None in differences, differences
+        del arrived[differences.index(None)]
+        assert (exchange.status, exchange.headers["X-Stopped"]) == (200, None)
+
+
+def session_ids(exchanges):
+    return {exchange.headers["X-Session-Id"] for exchange in exchanges}
+
+
+async def thread_lengths(session):
+    return sorted(thread["turn_count"] for thread in ok(await session.get("/threads"))["items"])
+
+
+@every_agent
+def test_a_stuck_agent_does_not_stop_itself(agent, provider, folder):
+    model = reading(provider, agent, ["index.txt"] * REPEATS)
+    assert agent.run(folder, provider.anthropic_url, model.name, TASK) == ANSWER
+    assert json.dumps(model.requests[-1]).count(NOTES["index.txt"]) >= REPEATS
+
+
+@served_agents
+async def test_a_healthy_run_is_unchanged_and_in_one_session(agent, provider, tap, http, folder):
+    model = reading(provider, agent, NOTES)
+    assert agent.run(folder, tap.url, model.name, TASK) == ANSWER
+    assert all(text in json.dumps(model.requests) for text in NOTES.values())
+    assert_unchanged(tap, model)
+
+    [session_id] = session_ids(tap.exchanges)
+    session, steps = SessionClient(http, session_id), len(NOTES) + 1
+    assert await thread_lengths(session) == [1] * agent.asks_for_title + [steps]
+    turns = await session.turns()
+    assert [turn["echo"]["is_echo"] for turn in turns] == [False] * steps
+    stored = json.dumps([turn["input"] + turn["output"] for turn in turns])
+    assert [stored.count(text) for text in (TASK, *NOTES.values())] == [1] * steps
+
+
+@served_agents
+def test_a_stuck_run_is_stopped(agent, provider, tap, folder):
+    model = reading(provider, agent, ["index.txt"] * 100)
+    assert STOP_MESSAGE in agent.run(folder, tap.url, model.name, TASK)
+    assert len(model.requests) < REPEATS
+    assert len(session_ids(tap.exchanges)) == 1
+
+
+async def test_a_batch_runs_at_once_in_a_session_each(provider, tap, http):
+    reviews = [f"Review {number}: the parcel came early." for number in (1, 2, 3, 4, 5, 6, 7, 7)]
+    all_arrived = threading.Barrier(len(reviews), timeout=20)
+
+    def classify(_):
+        with suppress(threading.BrokenBarrierError):
+            all_arrived.wait()
+        return "This customer is pleased with the delivery."
+
+    model = provider.model(classify)
+    prompts = [[("system", "Say how the customer feels."), ("user", review)] for review in reviews]
+    replies = langchain_model(tap.url, model.name).batch(prompts, {"max_concurrency": len(reviews)})
+    assert [reply.text for reply in replies] == ["This customer is pleased with the delivery."] * len(reviews)
+    assert not all_arrived.broken
+    assert_unchanged(tap, model)
+    sessions = [SessionClient(http, session_id) for session_id in session_ids(tap.exchanges)]
+    assert [await thread_lengths(session) for session in sessions] == [[1]] * len(reviews)
+
+
+async def test_in_a_batch_of_agents_only_the_stuck_one_is_stopped(provider, tap, http):
+    stuck_task = "Find the invoice."
+
+    def step(request):
+        messages = request["messages"]
+        if messages[0]["content"].startswith(stuck_task):
+            return LANGCHAIN.read("index.txt")
+        unread = list(NOTES)[sum(message["role"] == "tool" for message in messages) :]
+        return LANGCHAIN.read(unread[0]) if unread else ANSWER
+
+    model = provider.model(step)
+    agent = create_agent(langchain_model(tap.url, model.name), [read_note])
+    results = agent.batch([{"messages": [("user", task)]} for task in (stuck_task, TASK, TASK, TASK)])
+    stopped, *finished = (result["messages"][-1].text for result in results)
+    assert STOP_MESSAGE in stopped
+    assert finished == [ANSWER] * 3
+
+    healthy = [each for each in tap.exchanges if each.request["messages"][0]["content"] == TASK]
+    assert all(each.request in model.requests for each in healthy)
+    sessions = [SessionClient(http, session_id) for session_id in session_ids(healthy)]
+    assert [await thread_lengths(session) for session in sessions] == [[len(NOTES) + 1]] * 3
