@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from app.echo.asking import asks_once_more
 from app.echo.exchange import Exchange
 from app.echo.steps import Answer, Call, Result
-from app.echo.text_calls import is_labelled_result, sounds_like_person
+from app.echo.text_calls import is_labelled_error, is_labelled_result, sounds_like_person
 
 _UNSURE = ("command", "code")
 
@@ -86,7 +86,7 @@ class _Run:
                 step.results.append(message)
         elif self._open and (message.has_attachment or is_labelled_result(message.text)):
             self._steps[-1].results.append(message)
-        elif unanswered or not (self._open and self._is_standing_prompt(message)):
+        elif unanswered or not (self._is_standing_prompt(message) or self._demands_a_call(message)):
             self._close()
             self._task += 1
             self._last_said = message
@@ -104,7 +104,12 @@ class _Run:
     def _is_standing_prompt(self, message: Result) -> bool:
         """Such as a "Continue." that a framework adds after each result."""
         is_same = self._last_said is not None and message.same_as(self._last_said)
-        return not message.text or (is_same and not asks_once_more(message.text))
+        return bool(self._open) and (not message.text or (is_same and not asks_once_more(message.text)))
+
+    def _demands_a_call(self, message: Result) -> bool:
+        """An agent that writes its calls as text gets an error for a reply with none, such as a stop."""
+        writes_calls = bool(self._steps) and self._steps[-1].call.form == "marked"
+        return writes_calls and not self._open and is_labelled_error(message.text)
 
     def _close(self) -> None:
         """A command that no output followed was an answer for the user."""

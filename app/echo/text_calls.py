@@ -51,6 +51,7 @@ _RESULT_LABEL = re.compile(
     r"|[^\n]{1,300}\] result:)",
     re.I,
 )
+_ERROR_LABELS = ("Error:\n", "[ERROR] ")  # smolagents, Cline
 _FRAMING = re.compile(
     r"<(environment_details|system-reminder)>.*?(?:</\1>|\Z)|\bstep:? \d{1,4} ?(?:of|/) ?\d{1,4}", re.I | re.S
 )
@@ -74,6 +75,11 @@ def written_calls(text: str) -> WrittenCalls | None:
 def is_labelled_result(text: str) -> bool:
     """Whether a user message opens like "Observation:", "[ls output]" or "<tool_response>"."""
     return bool(_RESULT_LABEL.match(text.lstrip()))
+
+
+def is_labelled_error(text: str) -> bool:
+    """Whether a user message opens as a framework's complaint about a reply does."""
+    return text.startswith(_ERROR_LABELS)
 
 
 def sounds_like_person(text: str) -> bool:

@@ -61,6 +61,21 @@ def test_a_look_up_does_not_excuse_an_answer_that_ignores_the_user(asked):
     assert kinds(talk(*turns)) == [None, "exact"]
 
 
+@pytest.mark.parametrize(
+    ("told", "kind"),
+    [
+        ("Error:\nError in code parsing: your snippet is invalid.", "tool_loop"),
+        ("[ERROR] You did not use a tool in your previous response!", "tool_loop"),
+        ("Error: that was the old file. I have saved it now.", None),
+        ("I fixed it.", None),
+    ],
+)
+def test_a_frameworks_complaint_about_plain_words_is_no_new_task(told, kind):
+    read, seen = "<code>\nprint(read('a.txt'))\n</code>", "Observation:\nempty"
+    verdicts = talk(("Read it.", read), (seen, read), (seen, "I am stuck."), (told, read))
+    assert kinds(verdicts) == [None, None, None, kind]
+
+
 def test_a_retry_after_a_fix_gets_two_tries_of_its_own():
     chat, deploy = Conversation(), ("deploy", {}, "error: no credentials")
     chat.turn("Deploy.", [*step(*deploy), *step(*deploy), said("There are no credentials.")])

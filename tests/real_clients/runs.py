@@ -11,6 +11,7 @@ from tests.real_clients.agents import AGENTS, LANGCHAIN, NOTES, TASK, langchain_
 from tests.real_clients.tap import Tap
 from tests.support.provider import ScriptedProvider
 from tests.support.sessions import SessionClient, http_client, ok
+from tests.support.upstream import Reply
 from tests.support.wire import request_difference
 
 GATEWAY_PROTOCOLS = ("chat",)
@@ -131,6 +132,7 @@ def test_a_stuck_run_is_stopped(agent, provider, tap, folder):
     model = reading(provider, agent, ["index.txt"] * 100)
     assert STOP_MESSAGE in agent.run(folder, tap.url, model.name, TASK)
     assert len(model.requests) < REPEATS
+    assert tap.exchanges[-1].status == (200 if agent.answer is Reply else 422)  # 422 where words end no run
     assert len(session_ids(tap.exchanges)) == 1
 
 

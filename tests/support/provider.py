@@ -18,7 +18,7 @@ from tests.support import upstream
 from tests.support.provider_messages import MessagesApi
 from tests.support.provider_responses import ResponsesApi
 from tests.support.provider_rules import Refused
-from tests.support.upstream import Failure, Reply, ScriptedUpstream
+from tests.support.upstream import Failure, Raw, Reply, ScriptedUpstream
 
 
 def thinking(reasoning, text=None, **fields):
@@ -58,10 +58,12 @@ class _Handler(upstream._Handler):
         except Refused as refusal:
             provider.refusals.append(str(refusal))
             return self._send(refusal.status, api.error(refusal))
-        headers = {name.lower(): value for name, value in self.headers.items()}
+        headers = {name.lower(): value for name, value in self.headers.items()} | {":path": self.path}
         step = provider.models.get(body.get("model"), provider.default).answer(body, headers)
         if isinstance(step, Failure):
             return self._send(step.status, step.body, step.headers)
+        if isinstance(step, Raw):
+            return self._raw(step)
         if step.gate and not (body.get("stream") and step.gate_after is not None):
             step.gate.wait(upstream._GATE_SECONDS)
         reply = api.reply(body, step)
