@@ -38,7 +38,7 @@ async def test_an_ignored_call_leaves_no_stray_result(session):
         return [message["role"] for message in (await session.context(input="Thanks"))["messages"]]
 
     ok(await session.post("/ignore", turn_ids=[asked["id"]]))
-    assert await roles() == ["assistant", "user"]
+    assert await roles() == ["user", "assistant", "user"]
     ok(await session.post("/unignore", turn_ids=[asked["id"]]))
     assert await roles() == ["user", "assistant", "tool", "assistant", "user"]
 
