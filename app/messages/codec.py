@@ -10,13 +10,24 @@ from app.errors import InvalidRequest
 
 MAX_DEPTH = 100
 
-_AS_GIVEN = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-_SORTED = json.JSONEncoder(ensure_ascii=True, allow_nan=False, separators=(",", ":"), sort_keys=True)
+
+def _raw_of(value: Any) -> Any:
+    """A `Message` is written as its raw value."""
+    try:
+        return value.raw
+    except AttributeError:
+        raise TypeError(f"{type(value).__name__} is not JSON") from None
+
+
+_AS_GIVEN = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_raw_of)
+_SORTED = json.JSONEncoder(
+    ensure_ascii=True, allow_nan=False, separators=(",", ":"), sort_keys=True, default=_raw_of
+)
 
 
 def encode(value: Any) -> bytes:
     try:
-        return to_json(value, inf_nan_mode="null")
+        return to_json(value, inf_nan_mode="null", fallback=_raw_of)
     except PydanticSerializationError:  # a lone surrogate
         return as_text(value).encode()
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, WithJsonSchema
 
-from app.messages.shapes import Message, as_messages
+from app.messages.model import Message, parse_messages
 
 
 class RequestModel(BaseModel):
@@ -30,7 +30,7 @@ def _any_text(value: Any) -> str:
 
 _MESSAGE_SCHEMA = {
     "type": "object",
-    "description": "An OpenAI chat message, or an item of the Responses API.",
+    "description": "An OpenAI chat message, an item of the Responses API, or an Anthropic message.",
     "examples": [{"role": "user", "content": "Where is order 12?"}],
 }
 _MESSAGES_SCHEMA = WithJsonSchema(
@@ -38,13 +38,13 @@ _MESSAGES_SCHEMA = WithJsonSchema(
 )
 
 InputMessages = Annotated[
-    list[Message], PlainValidator(partial(as_messages, role_of_text="user")), _MESSAGES_SCHEMA
+    list[Message], PlainValidator(partial(parse_messages, role_of_text="user")), _MESSAGES_SCHEMA
 ]
 OutputMessages = Annotated[
-    list[Message], PlainValidator(partial(as_messages, role_of_text="assistant")), _MESSAGES_SCHEMA
+    list[Message], PlainValidator(partial(parse_messages, role_of_text="assistant")), _MESSAGES_SCHEMA
 ]
 SystemMessages = Annotated[
-    list[Message], PlainValidator(partial(as_messages, role_of_text="system")), _MESSAGES_SCHEMA
+    list[Message], PlainValidator(partial(parse_messages, role_of_text="system")), _MESSAGES_SCHEMA
 ]
 JsonObject = Annotated[dict[str, Any], PlainValidator(_json_object), WithJsonSchema({"type": "object"})]
 AnyText = Annotated[str, PlainValidator(_any_text), WithJsonSchema({"type": "string"})]

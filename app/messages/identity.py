@@ -2,10 +2,10 @@
 
 import json
 import re
+from typing import Any
 
-from app.messages.calls import answered_call_id, calls_of
-from app.messages.shapes import Message, role_of
-from app.messages.text import text_of
+from app.messages.legacy import typed
+from app.messages.model import Message
 
 _STRIPPED_IMAGE = re.compile(
     r"\[(?:\w{1,12} ){0,2}(?:image|screenshot)s?(?:[\w ]{0,30} (?:removed|omitted|stripped)[^\]\n]{0,60})?\]",
@@ -25,16 +25,18 @@ _read_json = json.JSONDecoder(parse_float=_number).decode
 _write_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
-def identity_of(message: Message) -> bytes:
+def identity_of(message: Message | Any) -> bytes:
     """Digests of this are stored, so a change here needs a migration."""
-    role, text = role_of(message), text_of(message)
+    message = typed(message)
+    role, text = message.role, message.text
     if role == "assistant":
         fields = [role, _after_thinking(text).strip()]
-        for call in calls_of(message):
+        for call in message.calls:
             fields += (call.id, call.name, _same_when_reserialised(call.arguments))
     else:
         text = _STRIPPED_IMAGE.sub("", text) if len(text) <= _LONGEST_CAPTION else text
-        fields = [role, text.strip(), answered_call_id(message) or ""]
+        answered = [result.call_id or "" for result in message.results] if role == "tool" else [""]
+        fields = [role, text.strip(), *answered]
     return _SEPARATOR.join([field.encode("utf-8", "surrogatepass") for field in fields])
 
 
@@ -49,5 +51,5 @@ def _same_when_reserialised(arguments: str) -> str:
         return arguments
 
 
-BLANK_IDENTITIES = tuple(identity_of({"role": role}) for role in ("user", "assistant"))
+BLANK_IDENTITIES = tuple(map(identity_of, (Message.of("user", ""), Message.of("assistant", ""))))
 """Of messages that hold only images or reasoning, which a client may leave out altogether."""

@@ -1,58 +1,29 @@
-"""Where a message holds images, and how large they are."""
+"""The width and height of an inline PNG, JPEG, GIF or WebP, read from its header."""
 
-from collections.abc import Iterator
+import base64
+import struct
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
-from app.messages.image_size import Size, size_of_data_url
-from app.messages.reasoning import is_reasoning_part
-from app.messages.shapes import Message
-
-_IMAGE_TYPES = ("image_url", "input_image", "computer_screenshot", "image")
 _SIZE_MARK = "#size="
+_MAX_JPEG_SEGMENTS = 200
+_JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
-class Image(NamedTuple):
-    part: dict[str, Any]
-    container: dict[str, Any]
-    key: str
-
-    @property
-    def low_detail(self) -> bool:
-        return self.container.get("detail") == "low"
-
-    @property
-    def size(self) -> Size | None:
-        """Known for inline images and their placeholders. A URL is never fetched."""
-        value = self.container.get(self.key)
-        if not isinstance(value, str) or value[:4].lower() == "http":
-            return None
-        width, _, height = value[-24:].partition(_SIZE_MARK)[2].partition("x")
-        if width.isdecimal() and height.isdecimal() and int(width) and int(height):
-            return Size(int(width), int(height))
-        return size_of_data_url(value)
+class Size(NamedTuple):
+    width: int
+    height: int
 
 
-def images_of(message: Message) -> list[Image]:
-    """Every image in the message, inline or not, in order."""
-    return [_image(part) for part in parts_of(message) if is_image(part)]
-
-
-def attachments_of(message: Message) -> list[dict[str, Any]]:
-    """The parts that are neither text nor reasoning: images, files, sounds and unknown kinds."""
-    return [
-        part
-        for part in parts_of(message)
-        if "text" not in part and "refusal" not in part and not is_reasoning_part(part)
-    ]
-
-
-def inline_image_slots(message: Message) -> list[tuple[dict[str, Any], str]]:
-    """The (container, key) places that hold a `data:` URL."""
-    return [
-        (container, key)
-        for _, container, key in images_of(message)
-        if isinstance(value := container.get(key), str) and value.startswith("data:")
-    ]
+def size_of(url: str) -> Size | None:
+    """Known for inline images and their placeholders. A URL is never fetched."""
+    if url[:4].lower() == "http":
+        return None
+    width, _, height = url[-24:].partition(_SIZE_MARK)[2].partition("x")
+    if width.isdecimal() and height.isdecimal() and int(width) and int(height):
+        return Size(int(width), int(height))
+    return size_of_data_url(url)
 
 
 def size_suffix(data_url: str) -> str:
@@ -61,23 +32,81 @@ def size_suffix(data_url: str) -> str:
     return f"{_SIZE_MARK}{size.width}x{size.height}" if size else ""
 
 
-def is_image(part: dict[str, Any]) -> bool:
-    return part.get("type") in _IMAGE_TYPES
+def size_of_data_url(url: str) -> Size | None:
+    comma = url.find(";base64,", 0, 200)
+    if not url.startswith("data:") or comma < 0:
+        return None
+    try:
+        size = _size(_Base64(url, comma + len(";base64,")))
+    except (ValueError, struct.error):
+        return None
+    return size if size and size.width and size.height else None
 
 
-def body_key(message: Message) -> str:
-    """The field that holds the message's text or parts."""
-    return "output" if message.get("role") is None else "content"
+class _Base64(NamedTuple):
+    """Reads a few bytes anywhere in base64 text, without decoding the rest."""
+
+    text: str
+    start: int
+
+    def read(self, offset: int, length: int) -> bytes:
+        group, skip = divmod(offset, 3)
+        first = self.start + 4 * group
+        return base64.b64decode(self.text[first : first + 4 * (length // 3 + 2)])[skip : skip + length]
 
 
-def parts_of(message: Message) -> Iterator[dict[str, Any]]:
-    body = message.get(body_key(message))
-    if isinstance(body, dict):
-        yield body
-    elif isinstance(body, list):
-        yield from (part for part in body if isinstance(part, dict))
+def _size(data: _Base64) -> Size | None:
+    head = data.read(0, 30)
+    if head.startswith(b"\x89PNG"):
+        return Size(*struct.unpack(">II", head[16:24]))
+    if head.startswith(b"GIF8"):
+        return Size(*struct.unpack("<HH", head[6:10]))
+    if head[8:12] == b"WEBP":
+        return _webp_size(head)
+    return _jpeg_size(data) if head.startswith(b"\xff\xd8") else None
 
 
-def _image(part: dict[str, Any]) -> Image:
-    nested = part.get("image_url")
-    return Image(part, nested, "url") if isinstance(nested, dict) else Image(part, part, "image_url")
+def _webp_size(head: bytes) -> Size:
+    if head[12:16] == b"VP8X":
+        return Size(int.from_bytes(head[24:27], "little") + 1, int.from_bytes(head[27:30], "little") + 1)
+    if head[12:16] == b"VP8L":
+        bits = int.from_bytes(head[21:25], "little")
+        return Size((bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1)
+    width, height = struct.unpack("<HH", head[26:30])
+    return Size(width & 0x3FFF, height & 0x3FFF)
+
+
+def _jpeg_size(data: _Base64) -> Size | None:
+    offset = 2
+    for _ in range(_MAX_JPEG_SEGMENTS):
+        lead, marker, length, _, height, width = struct.unpack(">BBHBHH", data.read(offset, 9))
+        if lead != 0xFF:
+            return None
+        if marker in _JPEG_FRAME_MARKERS:
+            return Size(width, height)
+        offset += 1 if marker == 0xFF else 2 + length
+    return None
+
+
+# Temporary: see legacy.py, which imports this module.
+
+
+def images_of(message: Any) -> list[Any]:
+    return _legacy().images_of(message)  # type: ignore[no-any-return]
+
+
+def attachments_of(message: Any) -> list[Any]:
+    return _legacy().attachments_of(message)  # type: ignore[no-any-return]
+
+
+def parts_of(message: Any) -> list[Any]:
+    return _legacy().parts_of(message)  # type: ignore[no-any-return]
+
+
+def inline_image_slots(message: Any) -> list[Any]:
+    return _legacy().inline_image_slots(message)  # type: ignore[no-any-return]
+
+
+@cache
+def _legacy() -> Any:
+    return import_module("app.messages.legacy")

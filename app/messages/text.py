@@ -1,25 +1,11 @@
-"""The words of a message."""
+"""Cleans and shortens text."""
 
 import re
-from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
 from typing import Any
 
-from app.messages.shapes import Message, role_of
-
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-
-
-def text_of(message: Message) -> str:
-    """What the message says, or what the tool returned. Calls, images and reasoning are left out."""
-    if message.get("role") is None:
-        return _text_in(message.get("output")) if role_of(message) == "tool" else ""
-    return _text_in(message.get("content")) or _text_in(message.get("refusal"))
-
-
-def reply_of(messages: Iterable[Message]) -> str:
-    """All that the assistant says in these messages."""
-    texts = (text_of(message) for message in messages if role_of(message) == "assistant")
-    return "\n".join(text for text in texts if text)
 
 
 def clean(text: str) -> str:
@@ -27,10 +13,30 @@ def clean(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
-def _text_in(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    if not isinstance(content, list):
-        return ""
-    texts = (part.get("text") or part.get("refusal") for part in content if isinstance(part, dict))
-    return "\n".join(text for text in texts if isinstance(text, str))
+def cut_middle(text: str, keep_chars: int) -> str:
+    """Keeps the start and the end, where the subject and the outcome usually are."""
+    head = keep_chars * 2 // 3
+    marker = f"\n[… {len(text) - keep_chars} characters truncated …]\n"
+    if len(text) <= keep_chars + len(marker):
+        return text
+    return text[:head] + marker + text[len(text) - (keep_chars - head) :]
+
+
+def one_line(text: str, keep_chars: int) -> str:
+    return " ".join(cut_middle(text, keep_chars).split())
+
+
+# Temporary: see legacy.py, which imports this module.
+
+
+def text_of(message: Any) -> str:
+    return _legacy().text_of(message)  # type: ignore[no-any-return]
+
+
+def reply_of(messages: Any) -> str:
+    return _legacy().reply_of(messages)  # type: ignore[no-any-return]
+
+
+@cache
+def _legacy() -> Any:
+    return import_module("app.messages.legacy")

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from app.messages import codec
-from app.messages.calls import ToolCall, calls_of
-from app.messages.images import images_of, is_image, parts_of
-from app.messages.models import DEFAULT_MODEL, ModelFamily, family_of
-from app.messages.reasoning import is_reasoning_item, is_reasoning_part, reasoning_of
-from app.messages.shapes import Message, role_of
-from app.messages.text import text_of
+from app.messages.families import DEFAULT_MODEL, ModelFamily, family_of
+from app.messages.legacy import typed
+from app.messages.model import Message
+from app.messages.parts import File, Opaque, Text, ToolCall
 from app.messages.vocabulary import encoding_for
 
 MESSAGE_FRAMING = 4
@@ -21,7 +19,6 @@ _PARALLEL_WRAPPER = 19
 _PARALLEL_CALL = 9
 _SPACING_SAVED_AT_MOST = 4
 _SEALED_CHARS_PER_TOKEN = 4
-_ATTACHMENT_TYPES = ("file", "input_file", "input_audio")
 _ATTACHMENT_TOKENS = 1000
 _ATTACHMENT_BYTES_PER_TOKEN = 100
 
@@ -31,7 +28,7 @@ def count_text(text: str, model: str = DEFAULT_MODEL) -> int:
     return math.ceil(text_tokens(text, family) * family.margin)
 
 
-def count_messages(messages: Iterable[Message], model: str = DEFAULT_MODEL) -> int:
+def count_messages(messages: Iterable[Message | Any], model: str = DEFAULT_MODEL) -> int:
     """The sum over the messages, each with its framing. The priming of the reply is not included."""
     family = family_of(model)
     return sum(message_tokens(message, family) for message in messages)
@@ -45,51 +42,49 @@ def text_tokens(text: str, family: ModelFamily) -> int:
     return sum(len(encode(piece)) for piece in _slices(text))
 
 
-def message_tokens(message: Message, family: ModelFamily, *, answers_parallel_call: bool = False) -> int:
-    text = text_of(message)
+def message_tokens(
+    message: Message | Any, family: ModelFamily, *, answers_parallel_call: bool = False
+) -> int:
+    message = typed(message)
+    text = message.text
     tokens = MESSAGE_FRAMING + text_tokens(text, family)
     if answers_parallel_call and family.wraps_parallel_calls:
         # The results of parallel calls are shown as one JSON array.
         tokens = max(tokens - MESSAGE_FRAMING, text_tokens(_respaced(text, (", ", ": ")), family)) + 2
-    if len(message) > 2 or "role" not in message or not isinstance(message.get("content"), str):
+    if (name := message.name) is not None:
+        tokens += 1 + text_tokens(name, family)
+    if not all(isinstance(part, Text) for part in message.parts):
         tokens += _beside_the_text(message, family)
     return math.ceil(tokens * family.margin)
 
 
-def file_tokens(message: Message, family: ModelFamily) -> int:
-    """Of the attachments that are no images, without the family's margin."""
-    return sum(_part_tokens(part, family) for part in parts_of(message))
-
-
-def reasoning_tokens(message: Message, family: ModelFamily) -> int:
-    """Without the family's margin."""
-    reasoning, sealed_chars = reasoning_of(message)
-    return text_tokens(reasoning, family) + sealed_chars // _SEALED_CHARS_PER_TOKEN
-
-
-def _beside_the_text(message: Message, family: ModelFamily) -> int:
-    calls = calls_of(message)
-    tokens = sum(family.images.tokens(image.size, image.low_detail) for image in images_of(message))
-    tokens += file_tokens(message, family)
-    if calls:
-        tokens += _calls_tokens(calls, family) + (MESSAGE_FRAMING if text_of(message) else 0)
-    if role_of(message) == "assistant":
-        tokens += reasoning_tokens(message, family)
-    if message.get("role") is None:
-        if not (calls or is_reasoning_item(message) or "output" in message):
-            tokens += _json_tokens(message, family)
-    elif role_of(message) != "tool" and isinstance(name := message.get("name"), str):
-        tokens += 1 + text_tokens(name, family)
+def file_tokens(message: Message | Any, family: ModelFamily) -> int:
+    """Of the attachments that are no images, without the family's margin. A file's cost is a guess."""
+    tokens = 0
+    for part in typed(message).attachments:
+        if isinstance(part, File):
+            tokens += _ATTACHMENT_TOKENS + len(codec.encode(part.raw)) // _ATTACHMENT_BYTES_PER_TOKEN
+        elif isinstance(part, Opaque):
+            tokens += _json_tokens(part.raw, family)
     return tokens
 
 
-def _part_tokens(part: dict[str, Any], family: ModelFamily) -> int:
-    """Text, images and reasoning are counted elsewhere. What a file or a sound costs can only be guessed."""
-    if is_image(part) or is_reasoning_part(part) or isinstance(part.get("text", part.get("refusal")), str):
+def reasoning_tokens(message: Message | Any, family: ModelFamily) -> int:
+    """Without the family's margin."""
+    if (reasoning := typed(message).reasoning) is None:
         return 0
-    if part.get("type") in _ATTACHMENT_TYPES:
-        return _ATTACHMENT_TOKENS + len(codec.encode(part)) // _ATTACHMENT_BYTES_PER_TOKEN
-    return _json_tokens(part, family)
+    return text_tokens(reasoning.text, family) + reasoning.sealed_chars // _SEALED_CHARS_PER_TOKEN
+
+
+def _beside_the_text(message: Message, family: ModelFamily) -> int:
+    tokens = sum(family.images.tokens(image.size, image.low_detail) for image in message.images)
+    tokens += file_tokens(message, family) + reasoning_tokens(message, family)
+    tokens += MESSAGE_FRAMING * len(message.results[1:])
+    if calls := message.calls:
+        tokens += _calls_tokens(calls, family) + (MESSAGE_FRAMING if message.text else 0)
+    if any(isinstance(part, Opaque) and part.is_message for part in message.parts):
+        tokens += _json_tokens(message.raw, family)
+    return tokens
 
 
 def _calls_tokens(calls: list[ToolCall], family: ModelFamily) -> int:
