@@ -46,5 +46,10 @@ OutputMessages = Annotated[
 SystemMessages = Annotated[
     list[Message], PlainValidator(partial(parse_messages, role_of_text="system")), _MESSAGES_SCHEMA
 ]
+GatewayMessages = Annotated[
+    list[Message],
+    PlainValidator(partial(parse_messages, role_of_text="user", any_role=True)),
+    _MESSAGES_SCHEMA,
+]
 JsonObject = Annotated[dict[str, Any], PlainValidator(_json_object), WithJsonSchema({"type": "object"})]
 AnyText = Annotated[str, PlainValidator(_any_text), WithJsonSchema({"type": "string"})]

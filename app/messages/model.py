@@ -43,11 +43,14 @@ class Message(Mapping[str, Any]):
         return cls(new_message(role, text))
 
     @classmethod
-    def parse(cls, value: Any) -> "Message":
-        """Raises `ValueError` with the end of a sentence, such as "must be an object"."""
+    def parse(cls, value: Any, *, any_role: bool = False) -> "Message":
+        """Raises `ValueError` with the end of a sentence, such as "must be an object".
+
+        With `any_role`, a role that Antiecho does not know is read as `system`.
+        """
         if type(value) is Message:
             return value
-        if fault := fault_of(value):
+        if fault := fault_of(value, any_role=any_role):
             raise ValueError(fault)
         return cls(value)
 
@@ -238,7 +241,7 @@ class Message(Mapping[str, Any]):
         return Message(deepcopy(self._raw, memo))
 
 
-def parse_messages(value: Any, role_of_text: Role) -> list[Message]:
+def parse_messages(value: Any, role_of_text: Role, *, any_role: bool = False) -> list[Message]:
     """Takes a string, one message or a list. Raises `ValueError` naming the message at fault."""
     if isinstance(value, str):
         return [Message.of(role_of_text, value)]
@@ -248,7 +251,7 @@ def parse_messages(value: Any, role_of_text: Role) -> list[Message]:
     messages: list[Message] = []
     try:
         for item in values:
-            messages.append(Message.parse(item))
+            messages.append(Message.parse(item, any_role=any_role))
     except ValueError as fault:
         raise ValueError(f"message {len(messages)} {fault}") from None
     return messages

@@ -1,7 +1,7 @@
 """What a message is made of, in any dialect."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from app.messages.images import Size, size_of
 
@@ -61,8 +61,7 @@ class Reasoning:
     is_signed: bool
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
+class ToolCall(NamedTuple):
     """A call that the caller must answer with a result."""
 
     id: str

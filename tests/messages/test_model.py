@@ -3,8 +3,10 @@ import copy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from app.messages import codec
+from app.messages.fields import GatewayMessages
 from app.messages.identity import identity_of
 from app.messages.model import Message, parse_messages, reply_text
 from app.messages.parts import File, Image, Opaque, Reasoning, Text, ToolCall, ToolResult
@@ -136,6 +138,18 @@ def test_a_message_is_written_as_its_raw_value(words):
 def test_the_message_at_fault_is_named():
     with pytest.raises(ValueError, match="message 1 has an unknown `role`"):
         parse_messages([user("Hi."), {"role": "robot"}], "user")
+
+
+def test_a_providers_own_role_is_read_as_system_only_on_request():
+    [message] = TypeAdapter(GatewayMessages).validate_python([{"role": "ipython", "content": "4"}])
+    assert (message.role, message.parts) == ("system", (Text("4"),))
+
+
+def test_a_legacy_call_needs_a_name():
+    blank, named = ({"function_call": {"name": name, "arguments": ""}} for name in ("", "find"))
+    assert Message(assistant("Hi.") | blank).calls == []
+    assert [call.id for call in Message(calls("a") | blank).calls] == ["a"]
+    assert Message(assistant(None) | named).calls == [ToolCall("find", "find", "")]
 
 
 _KINDS = st.sampled_from(["text", "image", "image_url", "document", "tool_use", "tool_result", "thinking"])

@@ -28,7 +28,7 @@ def dialect_of(raw: Json) -> Dialect:
     return CHAT
 
 
-def fault_of(raw: Any) -> str | None:
+def fault_of(raw: Any, *, any_role: bool = False) -> str | None:
     """Why this is no message, if it is none. Fields that Antiecho does not read are not checked."""
     if not isinstance(raw, dict):
         return "must be an object"
@@ -37,7 +37,7 @@ def fault_of(raw: Any) -> str | None:
         return "has a `type` that is not a string"
     if role is None:
         return None if kind and kind != "message" else "needs a `role`, or the `type` of a Responses item"
-    if not isinstance(role, str) or role not in ROLES:
+    if not isinstance(role, str) or not (any_role or role in ROLES):
         return f"has an unknown `role`; use one of {', '.join(ROLES)}"
     if not (isinstance(raw.get("content"), str | None) or _is_objects(raw["content"])):
         return "has a `content` that is not a string, null or a list of parts"

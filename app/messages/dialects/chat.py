@@ -34,17 +34,18 @@ def new_message(role: Role, text: str) -> Json:
 
 class Chat(Dialect):
     def role(self, raw: Json) -> Role:
-        return ROLES[raw["role"]]
+        """A provider's own role, such as `ipython`, counts as `system`, which is never stored or cut."""
+        return ROLES.get(raw["role"], "system")
 
     def text(self, raw: Json) -> str:
         return text_in(raw.get("content")) or text_in(raw.get("refusal"))
 
     def name(self, raw: Json) -> str | None:
         name = raw.get("name")
-        return name if isinstance(name, str) and ROLES[raw["role"]] != "tool" else None
+        return name if isinstance(name, str) and self.role(raw) != "tool" else None
 
     def parts(self, raw: Json) -> list[Part]:
-        role, content = ROLES[raw["role"]], raw.get("content")
+        role, content = ROLES.get(raw["role"]), raw.get("content")
         if role == "tool":
             call_id = raw.get("name" if raw["role"] == "function" else "tool_call_id")
             return [self.read_result(as_string(call_id), self.text(raw), content)]
@@ -77,7 +78,7 @@ class Chat(Dialect):
         return raw if resent == raw else resent
 
     def with_short_arguments(self, raw: Json, keep_chars: int) -> Json:
-        if isinstance(raw.get("function_call"), dict):
+        if _has_legacy_call(raw):
             return raw | {"function_call": short_call(raw["function_call"], keep_chars)}
         if not raw.get("tool_calls"):
             return raw
@@ -92,15 +93,18 @@ class Chat(Dialect):
         return copy
 
     def results_for(self, raw: Json, call_ids: Sequence[str], text: str) -> list[Json]:
-        role, key = (
-            ("function", "name") if isinstance(raw.get("function_call"), dict) else ("tool", "tool_call_id")
-        )
+        role, key = ("function", "name") if _has_legacy_call(raw) else ("tool", "tool_call_id")
         return [{"role": role, key: call_id, "content": text} for call_id in call_ids]
 
 
+def _has_legacy_call(raw: Json) -> bool:
+    """Snowflake puts one with no name into every reply."""
+    return isinstance(call := raw.get("function_call"), dict) and bool(call.get("name"))
+
+
 def _calls(raw: Json) -> list[ToolCall]:
-    if isinstance(legacy := raw.get("function_call"), dict):
-        return [read_call(legacy.get("name"), legacy)]
+    if _has_legacy_call(raw):
+        return [read_call(raw["function_call"]["name"], raw["function_call"])]
     return [
         read_call(call.get("id"), call.get("function") or call.get("custom"))
         for call in raw.get("tool_calls") or ()
