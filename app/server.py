@@ -7,14 +7,14 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from app.api import cleanup, context, control, health, metrics, parked_jobs, sessions, transfer, turns
+from app.api import admin, context, control, monitoring, sessions, transfer, turns
 from app.console import routes as console
 from app.gateway import routes as gateway
 from app.logs import configure_logging
 from app.services import Services
 from app.settings import load_settings
 from app.web.install import install
-from app.web.problems import handle_problems
+from app.web.responses import handle_problems
 from app.web.routing import StraightToJsonRoutes
 
 # Routes are tried in this order, so the busiest come first.
@@ -25,10 +25,8 @@ _FRONT_DOORS = (
     sessions,
     control,
     transfer,
-    cleanup,
-    parked_jobs,
-    health,
-    metrics,
+    admin,
+    monitoring,
     console,
 )
 

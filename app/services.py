@@ -3,10 +3,9 @@
 import asyncio
 from functools import partial
 
-from app.context.manager import ContextWindowManager
-from app.echo.middleware import ResponseDeduplicationMiddleware
+from app.context.service import ContextWindowManager
+from app.echo.service import ResponseDeduplicationMiddleware
 from app.embeddings.service import EmbeddingService
-from app.history.reader import History
 from app.jobs.broker import Nudger
 from app.llm.client import Upstream
 from app.llm.prices import load_prices
@@ -14,12 +13,12 @@ from app.llm.windows import ModelWindows
 from app.messages.tokens import count_text
 from app.settings import Settings
 from app.storage.database import Database
+from app.storage.history import History
 from app.storage.redis_link import RedisLink
-from app.turns.leases import Leases
+from app.turns.commit import SessionWriter
 from app.turns.lock import MemoryLockService
 from app.turns.previews import Previews
-from app.turns.recorder import TurnRecorder
-from app.turns.writer import SessionWriter
+from app.turns.service import Leases, TurnRecorder
 
 
 class Services:

@@ -7,12 +7,12 @@ from statistics import mean
 from typing import Any
 
 from app.context.errors import BudgetTooSmall
-from app.jobs.queue import JobKind
 from app.logs import configure_logging
 from app.messages.shapes import Message, role_of
 from app.services import Services
 from app.settings import Settings
 from app.storage.migrate import migrate
+from app.storage.repositories.jobs import JobKind
 from benchmarks.data import parser, read_rows, split_run
 from tests.support.chats import Chat
 from tests.support.prompts import faults_in, text_in

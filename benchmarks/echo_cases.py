@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from app.echo.detector import EchoCheck
 from app.echo.exchange import Exchange
-from app.echo.verdict import Verdict
+from app.echo.schemas import Verdict
 from app.embeddings.backends import load_embedder
 from app.messages.shapes import as_messages
 from app.policy import Policy

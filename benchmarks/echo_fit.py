@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from app.echo import likeness, near
-from app.echo.comparison import Comparison
-from app.echo.differences import difference
+from app.echo.near import likeness
+from app.echo.near import service as near
+from app.echo.near.comparison import Comparison
+from app.echo.near.differences import difference
 from app.echo.reply import Reply
 from benchmarks import data
 from benchmarks.echo_cases import Pair, VectorCache, dialogue_pairs, written_pairs

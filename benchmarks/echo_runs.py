@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from app.echo.detector import EchoCheck
 from app.echo.exchange import Exchange
-from app.echo.verdict import Verdict
+from app.echo.schemas import Verdict
 from app.messages.shapes import Message, role_of
 from app.policy import Policy
 from benchmarks import data

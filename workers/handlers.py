@@ -1,11 +1,11 @@
 """Which code does each kind of job."""
 
-from app.jobs.queue import JobKind
 from app.jobs.runner import Handler
-from app.memory.indexer import Indexer
-from app.memory.summarizer import Summarizer
+from app.memory.recall.indexer import Indexer
+from app.memory.summaries.summarizer import Summarizer
+from app.retention.cleanup import cleanup_handlers
 from app.services import Services
-from app.turns.control.cleanup_jobs import cleanup_handlers
+from app.storage.repositories.jobs import JobKind
 
 
 def handlers_for(services: Services) -> dict[str, Handler]:

@@ -9,9 +9,9 @@ from celery import Celery
 from app.errors import StorageUnavailable
 from app.jobs.broker import DRAIN_TASK
 from app.jobs.runner import JobRunner
+from app.retention.cleanup import queue_due_work
 from app.services import Services
 from app.settings import Settings
-from app.turns.control.cleanup_jobs import queue_due_work
 from workers.handlers import handlers_for
 
 SWEEP_TASK = "antiecho.sweep"

@@ -1,11 +1,11 @@
 from fastapi import Response
 
-from app.context.request import ContextJson, ContextRequest
-from app.history.sessions import Session
-from app.jobs.queue import JobKind, enqueue
+from app.context.schemas import ContextJson, ContextRequest
 from app.messages.fields import NoFields
 from app.storage.database import Connection
-from app.turns.control.outcome import Outcome
+from app.storage.repositories.jobs import JobKind, enqueue
+from app.storage.repositories.sessions import Session
+from app.turns.schemas import Outcome
 from app.web.calls import Reading, Writing
 from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router

@@ -7,17 +7,17 @@ from fastapi import Body, Query, Response
 from pydantic import Field, ValidationError
 
 from app.errors import InvalidRequest, describe_invalid
-from app.history.sessions import Session
 from app.messages.fields import JsonObject, NoFields, RequestModel
 from app.messages.shapes import Message
 from app.policy import Name
+from app.retention import erasing, forgetting, popping
+from app.retention.errors import ToolNotFound
+from app.sessions import branches, tools
 from app.storage.database import Connection
-from app.turns.control import branching, erasing, forgetting, ignoring, popping, tools
-from app.turns.control.errors import ToolNotFound
-from app.turns.control.outcome import Outcome
-from app.turns.paging import Page
-from app.turns.requests import TurnName
-from app.turns.writer import Retry
+from app.storage.paging import Page
+from app.storage.repositories.sessions import Session
+from app.turns.commit import Retry
+from app.turns.schemas import Outcome, TurnName
 from app.web.calls import SessionCall, Writing
 from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router
@@ -36,10 +36,10 @@ class ForgetRequest(RequestModel):
     keep_last: int = Field(0, ge=0, le=2**31 - 1, description="Turns of the active branch that stay.")
 
 
-@router.post("/sessions/{sid}/head", response_model=branching.HeadMoved)
+@router.post("/sessions/{sid}/head", response_model=branches.HeadMoved)
 async def move_head(call: Writing, body: HeadRequest) -> Response:
     """Makes the branch that ends at this turn the active one."""
-    return await _write(call, partial(branching.move_head, name=body.turn_id), "head", str(body.turn_id))
+    return await _write(call, partial(branches.move_head, name=body.turn_id), "head", str(body.turn_id))
 
 
 @router.post("/sessions/{sid}/pop", response_model=Message | None)
@@ -59,15 +59,15 @@ async def delete_turn(call: Writing, turn_id: UUID) -> Response:
     return await _write(call, partial(erasing.delete_turn, turn_id=turn_id), "delete", str(turn_id))
 
 
-@router.post("/sessions/{sid}/ignore", response_model=ignoring.Flags)
+@router.post("/sessions/{sid}/ignore", response_model=branches.Flags)
 async def ignore_turns(call: Writing, body: tools.TurnIds) -> Response:
     """Leaves turns out of the active branch's context, summaries, recall and echo checks."""
-    return await _flag(call, ignoring.set_ignored, body, ignored=True)
+    return await _flag(call, branches.set_ignored, body, ignored=True)
 
 
-@router.post("/sessions/{sid}/unignore", response_model=ignoring.Flags)
+@router.post("/sessions/{sid}/unignore", response_model=branches.Flags)
 async def unignore_turns(call: Writing, body: tools.TurnIds) -> Response:
-    return await _flag(call, ignoring.set_ignored, body, ignored=False)
+    return await _flag(call, branches.set_ignored, body, ignored=False)
 
 
 @router.post("/sessions/{sid}/forget", response_model=forgetting.Forgotten)
@@ -95,7 +95,7 @@ async def list_tools() -> Response:
     return JsonResponse({"items": tools.TOOLS, "next": None})
 
 
-@router.post("/sessions/{sid}/tools/{name}", response_model=Page[tools.Listed] | ignoring.Flags)
+@router.post("/sessions/{sid}/tools/{name}", response_model=Page[tools.Listed] | branches.Flags)
 async def run_tool(
     call: Writing,
     name: str,

@@ -5,9 +5,9 @@ from fastapi import Query, Request, Response
 from pydantic import Field
 
 from app.messages.fields import JsonObject, RequestModel
-from app.turns import sessions
-from app.turns.paging import Page, Paging
-from app.turns.sessions import SessionItem, SessionJson, TenantTotals
+from app.sessions import service as sessions
+from app.sessions.service import SessionItem, SessionJson, TenantTotals
+from app.storage.paging import Page, Paging
 from app.web.calls import Reading, Writing, caller_of, services_of
 from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router

@@ -12,10 +12,9 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
-from app.turns.transfer.export import export_session
-from app.turns.transfer.importing import Imported, stage_file, store_staged
-from app.turns.transfer.spool import spooled
-from app.turns.transfer.staging import Staging
+from app.transfer.export import export_session, spooled
+from app.transfer.importing import Imported, stage_file, store_staged
+from app.transfer.staging import Staging
 from app.web.calls import Reading, Writing
 from app.web.responses import write_response
 from app.web.routing import json_router

@@ -4,13 +4,13 @@ from uuid import UUID
 from fastapi import Query, Response
 from pydantic import Field
 
-from app.echo.verdict import Verdict
+from app.echo.schemas import Verdict
 from app.messages.shapes import Message
+from app.storage.paging import Page, Paging
 from app.turns import reading
 from app.turns.errors import IdempotencyKeyMissing
-from app.turns.paging import Page, Paging
-from app.turns.requests import CompleteRequest, EchoCheckRequest, FailRequest, HeartbeatRequest, TurnRequest
-from app.turns.view import TurnJson, TurnResult
+from app.turns.reading import TurnJson, TurnResult
+from app.turns.schemas import CompleteRequest, EchoCheckRequest, FailRequest, HeartbeatRequest, TurnRequest
 from app.web.calls import Reading, SessionCall, Writing
 from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.options import DEFAULT_HOST, DEFAULT_PORT, Host, Port
-from app.local.roles import METRICS_VARIABLE
+from app.local.process import METRICS_VARIABLE
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -27,7 +27,7 @@ def api(
     processes: Annotated[int, typer.Option(min=1, help="API processes that share the port.")] = 1,
 ) -> None:
     """Run the HTTP API alone. SIGTERM lets requests and streams finish."""
-    from app.local.signals import StopRequests
+    from app.local.process import StopRequests
 
     StopRequests()
     with ExitStack() as cleanup:

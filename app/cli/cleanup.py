@@ -10,8 +10,8 @@ from app.cli.database import with_database
 from app.cli.options import DataDir
 
 if TYPE_CHECKING:
+    from app.retention.cleanup import Report
     from app.storage.database import Database
-    from app.turns.control.cleanup import Report
 
 _LOG_EVERY_SECONDS = 5
 
@@ -32,7 +32,7 @@ def cleanup(
     """Archive idle sessions and erase expired forgets, now. Safe to stop, and to run beside the server."""
     from rich.filesize import decimal
 
-    from app.turns.control.outcome import count_of
+    from app.turns.schemas import count_of
 
     report = with_database(data_dir, lambda database: _run_with_progress(database, retention_days, dry_run))
     archived, saved, erased = (
@@ -51,9 +51,9 @@ async def _run_with_progress(database: "Database", retention_days: int | None, d
     from rich.console import Console
     from rich.progress import Progress
 
-    from app.memory.archive import Retention
+    from app.retention.archive import Retention
+    from app.retention.cleanup import Report, clean_up
     from app.settings import load_settings
-    from app.turns.control.cleanup import Report, clean_up
 
     report, logged = Report(), monotonic()
     retention = Retention(retention_days, load_settings().policy.retention_days)

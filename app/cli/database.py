@@ -11,8 +11,8 @@ T = TypeVar("T")
 
 
 def with_database(data_dir: Path | None, work: Callable[["Database"], Awaitable[T]]) -> T:
-    from app.local.attach import attached
-    from app.storage.one_off import run_once
+    from app.local.data_dir import attached
+    from app.storage.database import run_once
 
     with attached(data_dir) as settings:
         return run_once(settings, work)

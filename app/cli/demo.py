@@ -24,7 +24,7 @@ def demo() -> None:
     from app.cli.tour import Tour
     from app.embeddings.backends import load_embedder
     from app.embeddings.errors import EmbedderUnavailable
-    from app.local.signals import StopRequests
+    from app.local.process import StopRequests
     from app.settings import load_settings
 
     StopRequests(exit_code=None)
@@ -47,8 +47,7 @@ def demo() -> None:
 def _throwaway_server(settings: "Settings") -> Iterator["Address"]:
     """Takes no setting but the embedding model's, so it can't touch a real database or call a provider."""
     from app.local.address import Address
-    from app.local.process import Child, wait_until
-    from app.local.roles import antiecho_command
+    from app.local.process import Child, antiecho_command, wait_until
     from app.settings import ENV_PREFIX
 
     model_folder = Path(settings.embedding_model).expanduser().resolve()

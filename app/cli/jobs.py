@@ -15,7 +15,7 @@ jobs_app = typer.Typer(no_args_is_help=True, help="List and retry the background
 @jobs_app.command("list")
 def list_parked(data_dir: DataDir = None) -> None:
     """List the parked jobs, with the error that each last ended in."""
-    from app.jobs.backlog import parked_jobs
+    from app.storage.repositories.jobs import parked_jobs
 
     if jobs := with_database(data_dir, parked_jobs):
         print_table(("ID", "KIND", "TENANT", "SESSION", "ERROR", "PARKED"), jobs)
@@ -29,7 +29,7 @@ def retry(
     data_dir: DataDir = None,
 ) -> None:
     """Queue parked jobs again. A worker takes them up at its next sweep."""
-    from app.jobs.backlog import retry_parked
+    from app.storage.repositories.jobs import retry_parked
 
     retried = with_database(data_dir, lambda database: retry_parked(database, ids or None))
     print(f"Jobs queued again: {len(retried)}.")

@@ -21,8 +21,8 @@ def create(
     data_dir: DataDir = None,
 ) -> None:
     """Create a key and print it, once. The first key ends open mode for good."""
-    from app.storage import api_keys
     from app.storage.database import Database
+    from app.storage.repositories import api_keys
 
     async def count_and_create(database: Database) -> tuple[int, str]:
         before = await api_keys.count_keys(database)
@@ -37,7 +37,7 @@ def create(
 @keys_app.command("list")
 def list_all(data_dir: DataDir = None) -> None:
     """List the keys by id and prefix."""
-    from app.storage.api_keys import list_keys
+    from app.storage.repositories.api_keys import list_keys
 
     keys = with_database(data_dir, list_keys)
     if not keys:
@@ -65,7 +65,7 @@ def revoke(
     data_dir: DataDir = None,
 ) -> None:
     """Revoke a key. Its tenant's sessions stay."""
-    from app.storage.api_keys import revoke_key
+    from app.storage.repositories.api_keys import revoke_key
 
     revoked = with_database(data_dir, lambda database: revoke_key(database, key))
     print(f"Revoked key {revoked.id} ({revoked.prefix}) of {revoked.tenant}. It stops working within 5 s.")

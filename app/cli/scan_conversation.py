@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from app.echo.detector import NEAR_WINDOW_REPLIES, EchoCheck, turns_needed
 from app.echo.exchange import Exchange
-from app.echo.likeness import Vectors
-from app.echo.verdict import Verdict
+from app.echo.near.likeness import Vectors
+from app.echo.schemas import Verdict
 from app.lru import Lru
 from app.messages.calls import calls_of
 from app.messages.shapes import Message, role_of

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColum
 
 from app.cli.scan_conversation import ConversationScan, Finding
 from app.cli.scan_report import Report, printable
-from app.echo.likeness import Vectors
+from app.echo.near.likeness import Vectors
 from app.embeddings.backends import Embedder, load_embedder
 from app.embeddings.errors import EmbedderUnavailable
 from app.policy import Policy

@@ -3,7 +3,7 @@
 from app.errors import SetupError
 from app.logs import configure_logging
 from app.settings import ENV_PREFIX, Settings, load_settings
-from app.storage.dsn import asyncpg_dsn
+from app.storage.database import asyncpg_dsn
 
 
 def start_up(*, needs_urls: bool) -> Settings:

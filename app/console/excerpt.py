@@ -1,22 +1,71 @@
 """A stretch of the active branch with its forks: what the console shows at one time."""
 
+from collections.abc import Sequence
 from uuid import UUID
 
+import asyncpg
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from app.console.forks import Fork, read_forks
-from app.history.reader import DEEPEST, History
-from app.history.rows import ROW_COLUMNS, TurnRow, find_row
-from app.history.sessions import Session, SessionRef
-from app.history.threads import latest_threads
-from app.turns.view import TurnJson, turns_json
+from app.offload import run_sized
+from app.storage.database import Executor
+from app.storage.history import DEEPEST, History
+from app.storage.repositories.sessions import Session, SessionRef
+from app.storage.repositories.threads import latest_threads
+from app.storage.rows import ROW_COLUMNS, Status, TurnRow, find_row
+from app.turns.reading import TurnJson, turns_json
+
+_BYTES_PER_ROW = 100
+_SIDE_TURNS = """
+    SELECT id, parent_id, turn_number, status FROM conversation_turns
+    WHERE conversation_id = $1 AND thread_id = $3 AND NOT on_path AND forget_id IS NULL
+        AND id IS DISTINCT FROM $2
+    ORDER BY depth DESC, turn_number
+"""
 
 _LARGE_TURN_TOKENS = 5000
 _ON_PATH = "FROM conversation_turns WHERE thread_id = $1 AND on_path AND forget_id IS NULL"
 _DEPTH = f"SELECT depth {_ON_PATH} AND turn_number = $2"
 _BEFORE = f"SELECT {ROW_COLUMNS} {_ON_PATH} AND depth < $2 ORDER BY depth DESC LIMIT $3"
 _ONWARD = f"SELECT {ROW_COLUMNS} {_ON_PATH} AND depth >= $2 ORDER BY depth LIMIT $3"
+
+
+class Fork(TypedDict):
+    """A line of turns from `first_id` to the newest tip below it. An unfinished turn is a line of one."""
+
+    first_id: str
+    first_number: int
+    tip_id: str
+    tip_number: int
+    length: int
+    status: Status
+
+
+Forks = dict[UUID | None, list[Fork]]
+
+
+async def read_forks(executor: Executor, session: Session, live_turn_id: UUID | None) -> Forks:
+    """By the turn that they follow. The turn that is being answered is no fork."""
+    rows = await executor.fetch(_SIDE_TURNS, session.id, live_turn_id, session.thread_id)
+    return await run_sized(len(rows) * _BYTES_PER_ROW, lambda: _fold(rows))
+
+
+def _fold(deepest_first: Sequence[asyncpg.Record]) -> Forks:
+    forks: Forks = {}
+    for row in deepest_first:
+        below = [fork for fork in forks.pop(row["id"], ()) if fork["status"] == "COMPLETED"]
+        newest = max(below, key=lambda fork: fork["tip_number"], default=None)
+        forks.setdefault(row["parent_id"], []).append(
+            {
+                "first_id": str(row["id"]),
+                "first_number": row["turn_number"],
+                "tip_id": newest["tip_id"] if newest else str(row["id"]),
+                "tip_number": newest["tip_number"] if newest else row["turn_number"],
+                "length": newest["length"] + 1 if newest else 1,
+                "status": row["status"],
+            }
+        )
+    return forks
 
 
 class ExcerptRange(BaseModel):

@@ -6,11 +6,11 @@ tool results. What the caller put side by side is left as it is.
 
 from collections.abc import Callable, Sequence
 
-from app.context.entries import Entry
-from app.context.steps import Step, step_of
+from app.context.entries import Entry, Step, step_of
+from app.messages.edits import takes_text, with_note
 from app.messages.images import attachments_of
 from app.messages.models import ModelFamily
-from app.messages.shapes import Role
+from app.messages.shapes import Message, Role, role_of
 
 LEFT_OUT = "[Earlier messages are left out.]"
 _NO_REPLY = "[No reply is shown here.]"
@@ -69,3 +69,16 @@ def _can_join(before: Entry, after: Entry) -> bool:
         and not attachments_of(before.message)
         and before.message.get("name") == after.message.get("name")
     )
+
+
+def with_advice(messages: list[Message], advice: str) -> list[Message]:
+    """Joins the last user message or tool result, since strict providers refuse an extra user message.
+
+    It stands alone only if nothing can hold it, as after the screenshot that answers a computer call.
+    """
+    note = f"[Note to the assistant: {advice}]"
+    given = (n for n in reversed(range(len(messages))) if role_of(messages[n]) in ("user", "tool"))
+    last = next(given, None)
+    if last is None or not takes_text(messages[last]):
+        return [*messages, {"role": "user", "content": note}]
+    return [*messages[:last], with_note(messages[last], note), *messages[last + 1 :]]

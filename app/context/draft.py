@@ -8,16 +8,15 @@ from operator import attrgetter
 from uuid import UUID
 
 from app.context.entries import Entry, entries_of
-from app.context.limits import Limits
-from app.context.overhead import overhead_tokens, schema_host_tokens
+from app.context.limits import Limits, overhead_tokens, schema_host_tokens
 from app.context.plan import Plan, without_unbound_reasoning
-from app.context.request import Context, ContextRequest, Part, Report, Source
-from app.history.branch import Branch
+from app.context.schemas import Context, ContextRequest, Part, Report, Source
 from app.messages.edits import with_note
 from app.messages.models import DEFAULT_MODEL, family_of
 from app.messages.shapes import Message
 from app.messages.text import text_of
 from app.policy import DEFAULT_MAX_TOKENS
+from app.storage.branch import Branch
 
 
 @dataclass
@@ -80,7 +79,7 @@ class Draft:
         messages, sources = _joined(entries, notes)
         messages[:0] = [entry.message for entry in self.system]
         sources[:0] = [Source("system", entry.tokens, None, entry.index) for entry in self.system]
-        turn_ids = dict.fromkeys(entry.place.id for entry in entries if entry.place)
+        turn_ids = dict.fromkeys(entry.node.id for entry in entries if entry.node)
         hosts_schemas = bool(entries) and entries[0].role == "system"
         fixed_tokens = self.fixed_tokens - (self._host_tokens if hosts_schemas else 0)
         report = Report(
@@ -130,8 +129,8 @@ def _joined(entries: Sequence[Entry], notes: Notes) -> tuple[list[Message], list
 
 
 def _source(entry: Entry, notes: Notes) -> Source:
-    if entry.place:
-        return Source("window", entry.tokens, entry.place.id, entry.index, entry.changed)
+    if entry.node:
+        return Source("window", entry.tokens, entry.node.id, entry.index, entry.changed)
     part: Part = "window" if entry.index is None else "input"
     part = "summary" if entry is notes.summary else "recall" if entry is notes.recall else part
     return Source(part, entry.tokens, None, entry.index, entry.changed)

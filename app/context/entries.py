@@ -1,23 +1,27 @@
-"""A message with all that compaction asks about it, worked out once."""
+"""Messages with all that compaction asks about them, and the steps in which they stay or go."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
-from app.history.bodies import Body
-from app.history.branch import Place, Turn
 from app.messages import edits
 from app.messages.calls import answered_call_id, calls_of
+from app.messages.edits import BLANK_SCREENSHOT
 from app.messages.images import attachments_of, images_of
 from app.messages.models import ModelFamily
 from app.messages.reasoning import has_signed_reasoning, is_reasoning_item
 from app.messages.replies import as_resent, is_empty_reply
 from app.messages.shapes import Message, Role, role_of
 from app.messages.tokens import file_tokens, message_tokens, reasoning_tokens
+from app.storage.branch import Body, Turn, TurnNode
 
 _FOLDED_RESULT_CHARS = 120
 _FOLDED_ARGUMENT_CHARS = 200
+
+_NO_RESULT = "[No result was recorded for this call.]"
 
 
 @dataclass(slots=True, eq=False)
@@ -30,7 +34,7 @@ class Entry:
 
     message: Message
     family: ModelFamily
-    place: Place | None = None
+    node: TurnNode | None = None
     index: int | None = None
     position: float = 0
     in_parallel: bool = False
@@ -125,24 +129,118 @@ class Entry:
 
 
 def entries_of(
-    messages: Sequence[Message], family: ModelFamily, position: float = 0, place: Place | None = None
+    messages: Sequence[Message], family: ModelFamily, position: float = 0, node: TurnNode | None = None
 ) -> list[Entry]:
     entries = []
     for index, message in enumerate(messages):
-        entries.append(Entry(message, family, place, index, position))
+        entries.append(Entry(message, family, node, index, position))
         position += entries[-1].tokens / family.margin
-        position = min(position, place.tokens_through) if place else position
+        position = min(position, node.tokens_through) if node else position
     return entries
 
 
 def entries_of_turn(turn: Turn, family: ModelFamily) -> list[Entry]:
-    place = turn.place
+    node = turn.node
 
     def read(body: Body) -> list[Entry]:
         messages = [*body.input, *map(as_resent, body.output)]
-        entries = entries_of(messages, family, place.tokens_through - place.tokens, place)
+        entries = entries_of(messages, family, node.tokens_through - node.tokens, node)
         for entry in entries[len(body.input) :]:
             entry.is_empty_reply = is_empty_reply(entry.message)
         return entries
 
     return turn.body.memo(family, read)
+
+
+class Step(NamedTuple):
+    """One message, or a model's calls with their reasoning and their results."""
+
+    entries: Sequence[Entry]
+    tokens: int
+
+    def map(self, change: Callable[[Entry], Entry]) -> "Step":
+        if len(self.entries) == 1 and change(self.entries[0]) is self.entries[0]:
+            return self
+        return step_of([change(entry) for entry in self.entries])
+
+
+def step_of(entries: Sequence[Entry]) -> Step:
+    return Step(entries, sum(entry.tokens for entry in entries))
+
+
+def tokens_in(steps: Iterable[Step]) -> int:
+    return sum(step.tokens for step in steps)
+
+
+def messages_in(steps: Iterable[Step]) -> int:
+    return sum(len(step.entries) for step in steps)
+
+
+def steps_of(entries: Iterable[Entry]) -> list[Step]:
+    """A stray result is dropped. A call gets a placeholder result, unless it may still be answered."""
+    steps = []
+    group: _Group | None = None
+    for entry in entries:
+        if (group and group.takes(entry)) or entry.answers is not None:
+            continue
+        if group:
+            steps += group.closed()
+            group = None
+        if entry.call_ids or entry.is_reasoning:
+            group = _Group(entry)
+        else:
+            steps.append(Step((entry,), entry.tokens))
+    return [*steps, step_of(group.entries)] if group else steps
+
+
+class _Group:
+    def __init__(self, first: Entry) -> None:
+        self.entries = [first]
+        self._unanswered = Counter(first.call_ids)
+        self._waiting = len(first.call_ids)
+        self._has_results = False
+
+    def takes(self, entry: Entry) -> bool:
+        if entry.answers is not None:
+            return self._takes_result(entry)
+        # Responses items come one after another, but a chat message with calls is a step of its own.
+        if entry.role != "assistant" or not self.entries[0].is_item or (entry.call_ids and not entry.is_item):
+            return False
+        if not (self._waiting or self.entries[-1].is_reasoning or (entry.is_item and not self._has_results)):
+            return False
+        self.entries.append(entry)
+        self._unanswered.update(entry.call_ids)
+        self._waiting += len(entry.call_ids)
+        return True
+
+    def closed(self) -> list[Step]:
+        """Reasoning that led to nothing is refused by providers, so it goes."""
+        entries = self.entries
+        while entries and entries[-1].is_reasoning:
+            entries.pop()
+        for call in [entry for entry in entries if entry.call_ids] if self._waiting else ():
+            for call_id in call.call_ids:
+                if self._unanswered[call_id]:
+                    self._unanswered[call_id] -= 1
+                    placeholder = _placeholder(call.message, call_id)
+                    entries.append(Entry(placeholder, call.family, position=call.position, changed=True))
+        return [step_of(entries)] if entries else []
+
+    def _takes_result(self, entry: Entry) -> bool:
+        call_id = entry.answers or ""
+        if not self._unanswered[call_id]:
+            return False
+        self._unanswered[call_id] -= 1
+        self._waiting -= 1
+        self._has_results = True
+        self.entries.append(entry.as_parallel_result() if len(self.entries[0].call_ids) > 1 else entry)
+        return True
+
+
+def _placeholder(call: Message, call_id: str) -> Message:
+    if call.get("role") is None:
+        output = BLANK_SCREENSHOT if call["type"] == "computer_call" else _NO_RESULT
+        return {"type": f"{call['type']}_output", "call_id": call_id, "output": output}
+    if isinstance(call.get("function_call"), dict):
+        return {"role": "function", "name": call_id, "content": _NO_RESULT}
+    return {"role": "tool", "tool_call_id": call_id, "content": _NO_RESULT}

@@ -1,7 +1,13 @@
-"""How a budget is shared between the summary, the window and recall."""
+"""What a request costs beside its messages, and how the rest of its budget is shared."""
 
+import math
 from dataclasses import dataclass
 
+from app.context.schemas import ContextRequest
+from app.messages import codec
+from app.messages.models import ModelFamily
+from app.messages.schemas import response_format_text, tools_text
+from app.messages.tokens import MESSAGE_FRAMING, text_tokens
 from app.policy import Policy
 
 SUMMARY_FRAME_TOKENS = 30
@@ -10,6 +16,9 @@ _DEFAULT_RECALL_TOKENS = 4000
 _CONVERSATION_RECALL_SHARE = 0.8
 _AGENT_RECALL_SHARE = 0.25
 _MOST_SUMMARY_SHARE = 0.3
+
+_FORMAT_OVERHEAD = 4
+_FORCED_CALL_OVERHEAD = 7
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,3 +61,35 @@ class Limits:
         """The summary may need a message of its own, but the most recent ones come before it."""
         least = min(self.all_messages, max(1, self.policy.keep_recent_messages))
         return max(least, self.all_messages - 1)
+
+
+def overhead_tokens(request: ContextRequest, family: ModelFamily) -> int:
+    """Schemas join the system message. For a prompt that has none, see `schema_host_tokens`."""
+    tokens = family.reply_priming
+    if request.tools:
+        tokens += family.tools_overhead + _tools_tokens(request, family) + _choice_tokens(request, family)
+    if schema := response_format_text(request.response_format or {}):
+        tokens += text_tokens(schema, family) + (1 if request.tools else _FORMAT_OVERHEAD)
+    return math.ceil(tokens * family.margin)
+
+
+def schema_host_tokens(request: ContextRequest) -> int:
+    """The framing of the system message that the provider adds to hold the schemas."""
+    has_schemas = request.tools or response_format_text(request.response_format or {})
+    return MESSAGE_FRAMING if has_schemas and not request.system else 0
+
+
+def _tools_tokens(request: ContextRequest, family: ModelFamily) -> int:
+    tools = request.tools or []
+    if not family.exact:  # most chat templates print the JSON itself
+        return text_tokens(codec.as_text(tools), family)
+    return text_tokens(tools_text(tools, terse=family.terse_schemas), family)
+
+
+def _choice_tokens(request: ContextRequest, family: ModelFamily) -> int:
+    choice = request.tool_choice
+    if not isinstance(choice, dict):
+        return int(choice == "none")
+    named = choice.get("function", choice)
+    name = named.get("name", "") if isinstance(named, dict) else ""
+    return _FORCED_CALL_OVERHEAD + text_tokens(str(name), family)

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from app.context.alternation import LEFT_OUT
 from app.context.entries import Entry
 from app.context.limits import SUMMARY_FRAME_TOKENS
-from app.memory.chunks import searchable_text
-from app.memory.extractive import render, select
-from app.memory.lines import Line
-from app.memory.recall import EXCERPT_OVERHEAD, Passage
+from app.memory.recall.search import EXCERPT_OVERHEAD, Passage
+from app.memory.recall.segments import searchable_text
+from app.memory.summaries.lines import Line, render, select
 from app.messages.edits import with_note
 from app.messages.models import ModelFamily
 
@@ -59,13 +58,13 @@ def recall_note(
 def _not_repeating(passages: Sequence[Passage], window: Sequence[Entry]) -> list[Passage]:
     texts = [searchable_text(entry.message) for entry in window]
     remains = {
-        (entry.place.id, entry.index): text for entry, text in zip(window, texts, strict=True) if entry.place
+        (entry.node.id, entry.index): text for entry, text in zip(window, texts, strict=True) if entry.node
     }
     seen = set(texts)
     new = []
     for passage in passages:
         text = passage.text.strip()
-        left = remains.get((passage.place.id, passage.message))
+        left = remains.get((passage.node.id, passage.message))
         if passage.text not in seen and not (
             left and text[:_EDGE_CHARS] in left and text[-_EDGE_CHARS:] in left
         ):
@@ -80,18 +79,18 @@ def _best_within(passages: Sequence[Passage], tokens: int) -> list[Passage]:
         if passage.tokens + EXCERPT_OVERHEAD <= tokens:
             chosen.append(passage)
             tokens -= passage.tokens + EXCERPT_OVERHEAD
-    return sorted(chosen, key=lambda passage: (passage.place.depth, passage.message, passage.start))
+    return sorted(chosen, key=lambda passage: (passage.node.depth, passage.message, passage.start))
 
 
 def _excerpts(passages: Sequence[Passage]) -> str:
     pieces: list[str] = []
     day = previous_end = None
     for passage in passages:
-        message = passage.place.depth, passage.message
+        message = passage.node.depth, passage.message
         if previous_end == (message, passage.start):
             pieces.pop()
         else:
-            if day != (day := passage.place.created_at.date()):
+            if day != (day := passage.node.created_at.date()):
                 pieces.append(f"\n[{day}]")
             pieces.append(f"\n{passage.role}: {'…' if passage.start else ''}")
         pieces += [passage.text, "" if passage.ends_message else "…"]

@@ -6,17 +6,15 @@ from itertools import chain
 from uuid import UUID
 
 from app.context.alternation import alternating, opener_tokens, opens_with_reply
-from app.context.compaction import Compactor, Window, with_newest_images
-from app.context.entries import Entry
+from app.context.compaction import Compactor, Window, choose_window, with_newest_images
+from app.context.entries import Entry, Step, messages_in, step_of, steps_of, tokens_in
 from app.context.errors import BudgetTooSmall
 from app.context.limits import Limits
-from app.context.steps import Step, messages_in, step_of, steps_of, tokens_in
 from app.context.tail import Tail
-from app.context.window import choose_window
-from app.history.branch import Branch, Place, Turn
 from app.messages.edits import as_user_message, takes_text, without_text
 from app.messages.reasoning import without_reasoning
 from app.messages.text import text_of
+from app.storage.branch import Branch, Turn, TurnNode
 
 
 @dataclass(slots=True)
@@ -36,7 +34,7 @@ class Plan:
     tokens_before: int
     saw_everything: bool
     leaves_out: bool = False
-    summarised: Place | None = None
+    summarised: TurnNode | None = None
     opening: Turn | None = None
     start_index: int = 0
     entries: list[Entry] = field(init=False)
@@ -47,9 +45,7 @@ class Plan:
     @property
     def shortened(self) -> list[tuple[int, int]]:
         """The depth and index of each stored message that lost text."""
-        return [
-            (entry.place.depth, entry.index or 0) for entry in self.entries if entry.is_cut and entry.place
-        ]
+        return [(entry.node.depth, entry.index or 0) for entry in self.entries if entry.is_cut and entry.node]
 
     @property
     def recall_host(self) -> Entry | None:
@@ -62,7 +58,7 @@ class Plan:
         """The depth and index of the window's first message."""
         if not self.leaves_out:
             return 0, 0
-        return (self.opening.place.depth, self.start_index) if self.opening else (branch.depth + 1, 0)
+        return (self.opening.node.depth, self.start_index) if self.opening else (branch.depth + 1, 0)
 
 
 def plan_window(
@@ -96,9 +92,9 @@ def without_unbound_reasoning(entries: Sequence[Entry], after_change: bool) -> l
     """
     result, depth = [], None
     for entry in entries:
-        if entry.place:
-            after_change |= entry.place.depth > (depth or 0) + 1
-            depth = entry.place.depth
+        if entry.node:
+            after_change |= entry.node.depth > (depth or 0) + 1
+            depth = entry.node.depth
         after_change |= entry.changed or entry.joins_next or entry.index is None
         is_void = entry.is_signed and after_change and not entry.keeps_reasoning
         result.append(entry.rewritten(without_reasoning(entry.message)) if is_void else entry)
@@ -116,16 +112,16 @@ def _whole_history(tail: Tail, input: Sequence[Entry], muted: Collection[UUID]) 
         as_text = [_as_user_text(entry) for entry in input]
         reworded = set(as_text).difference(input)
         steps = steps_of([*stored, *as_text])
-    lengths = {turn.place.depth: len(turn.body.input) + len(turn.body.output) for turn in tail.turns}
+    lengths = {turn.node.depth: len(turn.body.input) + len(turn.body.output) for turn in tail.turns}
     input_depth = tail.branch.depth + 1
 
     def were_neighbours(before: Entry | None, after: Entry) -> bool:
-        depth = after.place.depth if after.place else input_depth
+        depth = after.node.depth if after.node else input_depth
         if before is None:
             return not tail.is_complete or (depth, after.index) == (1, 0)
         if before.index is None or after in reworded:
             return False
-        following = before.place.depth if before.place else input_depth, before.index + 1
+        following = before.node.depth if before.node else input_depth, before.index + 1
         if following[1] == lengths.get(following[0]):
             following = following[0] + 1, 0
         return (depth, after.index) == following
@@ -195,10 +191,7 @@ def _without_replies(entries: Sequence[Entry], turn_ids: Collection[UUID]) -> li
     kept = []
     for entry in entries:
         if not (
-            entry.role == "assistant"
-            and entry.place
-            and entry.place.id in turn_ids
-            and text_of(entry.message)
+            entry.role == "assistant" and entry.node and entry.node.id in turn_ids and text_of(entry.message)
         ):
             kept.append(entry)
         elif entry.call_ids:
@@ -214,7 +207,7 @@ def _as_user_text(entry: Entry) -> Entry:
 
 
 def _holds_input(step: Step) -> bool:
-    return any(entry.place is None and entry.index is not None for entry in step.entries)
+    return any(entry.node is None and entry.index is not None for entry in step.entries)
 
 
 def _newest_start(steps: Sequence[Step], has_input: bool, limits: Limits) -> int:
@@ -230,7 +223,7 @@ def _newest_start(steps: Sequence[Step], has_input: bool, limits: Limits) -> int
 def _mark_start(plan: Plan, first: Entry, turns: Sequence[Turn]) -> None:
     plan.leaves_out, plan.start_index = True, first.index or 0
     for turn in reversed(turns):
-        if first.place is None or turn.place.depth < first.place.depth:
-            plan.summarised = turn.place
+        if first.node is None or turn.node.depth < first.node.depth:
+            plan.summarised = turn.node
             return
         plan.opening = turn

@@ -7,12 +7,12 @@ from uuid import UUID
 
 from app.context.entries import Entry, entries_of_turn
 from app.context.limits import Limits
-from app.history.branch import Branch, Turn
-from app.history.reader import History
 from app.messages.models import ModelFamily
 from app.messages.shapes import Message
 from app.messages.text import text_of
 from app.offload import run_sized
+from app.storage.branch import Branch, Turn
+from app.storage.history import History
 
 _SPARE_TURNS = 8
 _MOST_TURNS_A_READ = 4096
@@ -53,7 +53,7 @@ class Tail:
 
     def _has_enough_before(self, checkpoint: float, limits: Limits) -> bool:
         # The oldest turn does not count: it is where the summary ends.
-        oldest = self.turns[0].place
+        oldest = self.turns[0].node
         tokens = messages = 0
         for entry in self.entries:
             if entry.position >= checkpoint:
@@ -64,21 +64,21 @@ class Tail:
         return tokens > limits.room or messages > limits.all_messages
 
     async def _read(self, count: int) -> None:
-        through = self.turns[0].place.depth - 1 if self.turns else self.branch.depth
-        places = await self.history.places(self.branch, limit=count, newest_first=True, through_depth=through)
-        turns = await self.history.turns(places[::-1])
+        through = self.turns[0].node.depth - 1 if self.turns else self.branch.depth
+        nodes = await self.history.nodes(self.branch, limit=count, newest_first=True, through_depth=through)
+        turns = await self.history.turns(nodes[::-1])
         uncounted = sum(turn.body.size for turn in turns if self.copies or not turn.body.knows(self.family))
         self.entries[:0] = await run_sized(uncounted, partial(_entries, turns, self.family, self.copies))
         self.turns[:0] = turns
         self.size += sum(turn.body.size for turn in turns)
-        self.is_complete = len(places) < count or places[-1].depth == 1
+        self.is_complete = len(nodes) < count or nodes[-1].depth == 1
 
 
 def _entries(turns: Sequence[Turn], family: ModelFamily, copies: Copies) -> list[Entry]:
     return [
         entry
         for turn in turns
-        for entry in _with_copies(entries_of_turn(turn, family), copies.get(turn.place.id))
+        for entry in _with_copies(entries_of_turn(turn, family), copies.get(turn.node.id))
     ]
 
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 
 from app.echo.code import looks_like_code, without_code
+from app.echo.near.statement import SENTENCE_END
 from app.echo.normalize import normalize
 from app.echo.reply import Reply, length_in_words
-from app.echo.statement import SENTENCE_END
 
 _JUDGED_CHARS = 30_000  # at each end: a model that circles keeps on to its last token
 _GRAM = 4

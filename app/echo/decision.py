@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from app.echo.verdict import Verdict
+from app.echo.schemas import Verdict
 from app.policy import Policy
 
 MOST_DRAFTS = 3

@@ -7,12 +7,12 @@ from app.echo.circles import rounds_in
 from app.echo.code import code_changed
 from app.echo.exchange import Exchange
 from app.echo.excuses import Excuses
-from app.echo.likeness import Vectors
-from app.echo.loops import MAX_CYCLE_STEPS, ROUNDS_ALLOWED, find_loop
-from app.echo.near import NearCheck, Replies
+from app.echo.loops.cycles import MAX_CYCLE_STEPS, ROUNDS_ALLOWED, find_loop
+from app.echo.loops.run import steps_in
+from app.echo.near.likeness import Vectors
+from app.echo.near.service import NearCheck, Replies
 from app.echo.reply import Reply
-from app.echo.run import steps_in
-from app.echo.verdict import Verdict
+from app.echo.schemas import Verdict
 from app.policy import Policy
 
 NEAR_WINDOW_REPLIES = 20

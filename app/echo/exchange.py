@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from app.echo.lazy import lazy
+from app.echo.loops.steps import Event, events_in
 from app.echo.reply import Reply
-from app.echo.steps import Event, events_in
 from app.messages.calls import calls_of
 from app.messages.shapes import Message, role_of
 from app.messages.text import reply_of, text_of

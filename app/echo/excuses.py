@@ -1,18 +1,152 @@
 """When saying the same again is in order."""
 
+import json
+import re
 from collections.abc import Sequence
 
 from app.echo import asking
-from app.echo.answers import admits_failure, is_data, is_label, refuses
-from app.echo.comparison import Comparison
+from app.echo.asking import complains_of_repeats, only_nods
 from app.echo.exchange import Exchange
-from app.echo.follow_up import answers_anew, asks_the_same, raised_by
 from app.echo.lazy import lazy
-from app.echo.reply import Reply
-from app.echo.run import Step
-from app.echo.steps import Result
-from app.echo.text_calls import is_labelled_result
+from app.echo.lexicon import pattern
+from app.echo.loops.run import Step
+from app.echo.loops.steps import Result
+from app.echo.loops.text_calls import is_labelled_result
+from app.echo.near.comparison import Comparison
+from app.echo.near.words import BLAND, Word, senses_of
+from app.echo.reply import SHORT_REPLY_WORDS, Reply, length_in_words
 from app.policy import Policy
+
+_JUDGED_CHARS = 1500  # a refusal comes early in its reply
+_MAX_LABEL_WORDS = 6
+_MAX_FIELD_WORDS = 12
+
+_DECLINES, _RULES_OUT, _FAILS = pattern("declines"), pattern("rules_out"), pattern("fails")
+_PERSONAL = pattern("personal")
+_SENTENCE_END = re.compile(r"[.!?;\n]")
+_FENCE = re.compile(r"\A```\w{0,10}\s|```\Z")
+_ELEMENTS = re.compile(r"<[\w-]+[^<>]*>\s*<.*>|(?:<[\w-]+>[^<>]{0,40}</[\w-]+>\s*)+", re.S)
+_FIELD = re.compile(
+    r"\W{0,6}\w[\w -]{0,30}(?:[:=] ?\S.*|:)|[^,|\t]{1,30}(?:(?:,(?! )| ?[|\t>/] ?)[^,|\t>/]{1,30})+"
+)
+
+_ENGAGED_WORDS = 7  # "Okay, go on" moves nothing
+_SURE_DESPITE_FOLLOW_UP = 0.8
+_AWAITS = re.compile(
+    r"\b(?:provide|(?:once|when|whenever) you(?: have|'re ready)|take your time|I(?:'ll| will)? need)\b", re.I
+)
+_PUTS_OFF = re.compile(
+    r"\b(?:(?:don't|do not|can't) (?:have|remember|recall|know|find)"
+    r"|I(?:'ll| will)|let me (?!know)|hold on|I have|can (?:we|you))",
+    re.I,
+)
+_SIGNS_OFF = re.compile(
+    r"\W*(?:you're (?:very |most )?welcome|thank you!|my pleasure|no problem at all)", re.I
+)
+
+
+def refuses(turn: Exchange, *, is_pressed: bool) -> bool:
+    """Whether it declines something. Failing to find or understand is no refusal."""
+    if any(message.get("refusal") for message in turn.output):
+        return True
+    return turn.reply is not None and any(
+        (_DECLINES.search(sentence) or (is_pressed and _RULES_OUT.search(sentence)))
+        and not _FAILS.search(sentence)
+        for sentence in _SENTENCE_END.split(_opening(turn.reply))
+    )
+
+
+def admits_failure(reply: Reply) -> bool:
+    return bool(_FAILS.search(_opening(reply)))
+
+
+def is_data(reply: Reply) -> bool:
+    """JSON, XML, or lines of fields. A sentence that is only wrapped in them is still a sentence."""
+    text = _FENCE.sub("", reply.text.strip()).strip()
+    if not reply.is_whole or not text:
+        return False
+    if text[0] == "<":
+        is_wrapped = text.count("<") == 2 and _is_sentence(text.partition(">")[2].partition("<")[0])
+        return bool(_ELEMENTS.fullmatch(text)) and not is_wrapped
+    if text[0] not in "{[":
+        return not reply.is_short and all(_is_field(line) for line in text.splitlines() if line.strip())
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    values = list(value.values()) if isinstance(value, dict) else []
+    return not (len(values) == 1 and isinstance(values[0], str) and _is_sentence(values[0]))
+
+
+def is_label(reply: Reply) -> bool:
+    """A few words that make no sentence. Fewer still are excused as a short reply."""
+    is_brief = SHORT_REPLY_WORDS <= length_in_words(reply.tokens[:40]) <= _MAX_LABEL_WORDS
+    return is_brief and not _is_sentence(reply.plain)
+
+
+def _is_field(line: str) -> bool:
+    return len(line.split()) <= _MAX_FIELD_WORDS and bool(_FIELD.fullmatch(line)) and not _is_sentence(line)
+
+
+def _is_sentence(text: str) -> bool:
+    text = text.strip().lower()
+    return text.endswith((".", "!", "?", "。")) or bool(_PERSONAL.search(text) or _FAILS.search(text))
+
+
+def _opening(reply: Reply) -> str:
+    return reply.plain[:_JUDGED_CHARS].lower()
+
+
+def raised_by(request: Reply, first_request: Reply | None) -> list[Word]:
+    """The subjects of a request that the first one did not have."""
+    asked_before = first_request.senses if first_request else frozenset()
+    return [
+        word for word in request.content if word.stem not in BLAND and asked_before.isdisjoint(word.senses)
+    ]
+
+
+def asks_the_same(request: Reply, first_request: Reply, answer: Reply) -> bool:
+    """Whether it asks for most of what the first request did, and for nothing that its answer leaves out."""
+    if only_nods(request.text) or len(request.gist) < (1 if "?" in request.tokens else 2):
+        return False
+    if request.hash == first_request.hash:
+        return True
+    is_covered = all(
+        word.sort != "figure" and not answer.senses.isdisjoint(word.senses)
+        for word in raised_by(request, first_request)
+    )
+    kept, asked = first_request.found_in(request), len(first_request.gist)
+    known = first_request.senses | answer.senses
+    swaps_a_word = kept < asked and any(known.isdisjoint(word.senses) for word in request.content)
+    return is_covered and not swaps_a_word and 2 * kept >= asked > 0
+
+
+def answers_anew(request: Reply, first_request: Reply | None, pair: Comparison, score: float) -> bool:
+    """`first_request` led to the earlier reply of the pair, and `request` to the later."""
+    if complains_of_repeats(request.text):
+        return False
+    subjects, raised = raised_by(request, None), raised_by(request, first_request)
+    if _addresses(senses_of(raised), "?" in request.tokens, pair):
+        return True
+    if length_in_words(request.tokens) < _ENGAGED_WORDS or (first_request and subjects and not raised):
+        return False
+    said = pair.later.plain
+    # Asking again for something is an echo once the user has given it, and not before.
+    has_given = any(
+        word.sort == "figure" and word.stem not in pair.earlier.senses for word in request.content
+    )
+    if _SIGNS_OFF.match(said) or (_AWAITS.search(said) and _PUTS_OFF.search(request.plain) and not has_given):
+        return True
+    is_on_topic = not pair.earlier.senses.isdisjoint(senses_of(subjects))
+    return len(raised) >= (2 if is_on_topic else 5) and score < _SURE_DESPITE_FOLLOW_UP
+
+
+def _addresses(raised: frozenset[str], is_question: bool, pair: Comparison) -> bool:
+    """Whether the reply adds a subject that the user raised, or picks out the part that they asked about."""
+    if len(pair.gained) > len(pair.lost):
+        return any(word.stem in pair.news and not raised.isdisjoint(word.senses) for word in pair.gained)
+    is_excerpt = 2 * len(pair.lost) > len(pair.old.content) > 3
+    return is_question and is_excerpt and not raised.isdisjoint(pair.new.senses)
 
 
 class Excuses:

@@ -5,10 +5,9 @@ import re
 import regex
 
 from app.echo.lazy import lazy
+from app.echo.near.statement import Sentence, Side, is_english, sentences_in
+from app.echo.near.words import BLAND, PHRASES, WORDS, Word, senses_of
 from app.echo.normalize import MAX_NORMALIZED_CHARS, digest, digest_of_normal, plain, tokens_of
-from app.echo.side import Side
-from app.echo.statement import Sentence, is_english, sentences_in
-from app.echo.words import BLAND, PHRASES, WORDS, Word, senses_of
 
 SHORT_REPLY_WORDS = 4
 _WORDS_PER_LETTER = (

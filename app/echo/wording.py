@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from app.echo.exchange import Exchange
-from app.echo.loops import Loop
-from app.echo.verdict import Match, Verdict
+from app.echo.loops.cycles import Loop
+from app.echo.schemas import Match, Verdict
 from app.messages.text import clean
 from app.policy import EchoKind
 

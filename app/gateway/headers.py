@@ -3,7 +3,7 @@
 from fastapi import Request
 
 from app.llm.client import Headers, Upstream, UpstreamRequest
-from app.storage.api_keys import KEY_MARK
+from app.storage.repositories.api_keys import KEY_MARK
 from app.web.auth import KEY_HEADERS, OWN_KEY_HEADER
 from app.web.calls import caller_of
 

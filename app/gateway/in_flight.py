@@ -10,7 +10,7 @@ from app.errors import StorageUnavailable
 from app.services import Services
 from app.storage.database import Database
 from app.turns.errors import LeaseLost
-from app.turns.view import TurnResult
+from app.turns.reading import TurnResult
 
 _LONGEST_RENEWAL_PAUSE = 2  # also how soon a call stops once its turn is interrupted or erased
 _RENEWAL_SECONDS = 3

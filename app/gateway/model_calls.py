@@ -18,7 +18,7 @@ from app.llm.prices import add_costs, list_price_cents
 from app.messages import codec
 from app.messages.shapes import Message
 from app.offload import run_sized
-from app.turns.requests import Spend
+from app.turns.schemas import Spend
 
 _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 

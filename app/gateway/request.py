@@ -9,18 +9,18 @@ from typing import Literal, Self
 from fastapi import Request
 from pydantic import BaseModel, Field, ValidationError
 
-from app.context.request import ContextRequest
+from app.context.schemas import ContextRequest
 from app.errors import InvalidRequest, describe_invalid
 from app.gateway.errors import ModeHeaderRefused, SessionIdMissing
 from app.gateway.headers import forwarded
 from app.gateway.protocols.base import Fields, Json, Protocol
-from app.history.sessions import SessionRef
 from app.llm.client import Upstream, UpstreamRequest
 from app.messages import codec
 from app.offload import run_sized
 from app.policy import Budget, Mode, Name
+from app.storage.repositories.sessions import SessionRef
 from app.turns.placement import with_system_of
-from app.turns.requests import HistoryMode, OnBusy
+from app.turns.schemas import HistoryMode, OnBusy
 from app.web.calls import Caller, caller_of, idempotency_key, reading_call, services_of, session_ref
 
 _THREAD_HEADERS = ("x-claude-code-agent-id", "thread-id")

@@ -11,10 +11,10 @@ from prometheus_client import Counter
 from starlette.responses import Response
 
 from app.context.errors import BudgetTooSmall
-from app.context.overhead import overhead_tokens
-from app.context.request import Context
+from app.context.limits import overhead_tokens
+from app.context.schemas import Context
 from app.echo.decision import Decision, decide
-from app.echo.verdict import Verdict
+from app.echo.schemas import Verdict
 from app.errors import Problem, StorageUnavailable
 from app.gateway.errors import NothingToAnswer, ToolLoop, TurnInterrupted
 from app.gateway.in_flight import HeldLease, InFlightRequests
@@ -32,14 +32,14 @@ from app.messages.text import reply_of
 from app.messages.tokens import count_messages
 from app.offload import run_sized
 from app.policy import MAX_BUDGET_TOKENS
+from app.retention.forgetting import forget
 from app.services import Services
-from app.storage.outage import unless_silent
-from app.turns.commands import FORGOTTEN_REPLY, is_forget_command
-from app.turns.control.forgetting import forget
+from app.storage.database import unless_silent
+from app.turns.alignment import FORGOTTEN_REPLY, is_forget_command
+from app.turns.commit import Retry
 from app.turns.errors import EchoRejected, LeaseLost
 from app.turns.placement import without_system
-from app.turns.requests import OnEcho
-from app.turns.writer import Retry
+from app.turns.schemas import OnEcho
 from app.web.errors import InternalError
 
 T = TypeVar("T")

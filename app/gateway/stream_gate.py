@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from time import monotonic
 
-from app.context.request import Context
+from app.context.schemas import Context
 from app.echo.detector import NEAR_WINDOW_REPLIES
 from app.echo.normalize import normalize
 from app.gateway.protocols.base import KEEP_ALIVE, Holds, Piece, Reply
 from app.gateway.response import GatewayResponse
-from app.history.branch import Branch, Turn
 from app.messages.shapes import Message
 from app.messages.text import reply_of
 from app.services import Services
+from app.storage.branch import Branch, Turn
 
 _OLDER_TURNS = 100
 _COMPARED_CHARS = 8000  # a reply that has tracked another this far is held to its end
@@ -132,10 +132,10 @@ async def hold_back_for(services: Services, branch: Branch, context: Context, at
     if len(window) >= NEAR_WINDOW_REPLIES and context.report.tokens_before > context.tokens:
         # An exact echo may repeat a reply that is in neither the window nor the prompt.
         since = at - timedelta(seconds=branch.policy.echo_window_seconds)
-        places = await services.history.places(
+        nodes = await services.history.nodes(
             branch, limit=_OLDER_TURNS, newest_first=True, through_depth=branch.depth - NEAR_WINDOW_REPLIES
         )
-        turns = await services.history.turns([place for place in places if place.created_at > since])
+        turns = await services.history.turns([node for node in nodes if node.created_at > since])
         older += (message for turn in turns for message in turn.body.output)
     return HoldBack(window, older)
 

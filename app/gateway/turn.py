@@ -14,24 +14,24 @@ from uuid import UUID
 
 import structlog
 
-from app.context.request import Context
-from app.echo.verdict import Verdict
+from app.context.schemas import Context
+from app.echo.schemas import Verdict
 from app.errors import Problem, StorageUnavailable
 from app.gateway.errors import TurnInterrupted
 from app.gateway.protocols.base import Json, Reply
 from app.gateway.request import GatewayRequest
-from app.history.branch import Branch
-from app.history.errors import TurnErased
-from app.history.images import with_images
-from app.history.sessions import UNSAVED, Session, SessionRef, ThreadOf
 from app.messages.shapes import Message
 from app.offload import run_sized
 from app.services import Services
+from app.storage.branch import Branch
+from app.storage.errors import TurnErased
+from app.storage.repositories.images import with_images
+from app.storage.repositories.sessions import UNSAVED, Session, SessionRef, ThreadOf
 from app.turns.errors import IdempotencyKeyReused, LeaseLost, SessionBusy, TurnInProgress
 from app.turns.inference import NotContinued, infer_session
 from app.turns.placement import branch_before, without_system
-from app.turns.requests import CompleteRequest, FailRequest, OnEcho, Routing, Spend, TurnRequest
-from app.turns.view import TurnResult
+from app.turns.reading import TurnResult
+from app.turns.schemas import CompleteRequest, FailRequest, OnEcho, Routing, Spend, TurnRequest
 
 _DETAIL = "gateway"
 _COUNT_BYTES = 4

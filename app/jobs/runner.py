@@ -8,10 +8,10 @@ import structlog
 from prometheus_client import Counter
 
 from app.errors import Problem, StorageUnavailable
-from app.jobs import queue
-from app.jobs.queue import Job, JobPostponed
 from app.settings import Settings
 from app.storage.database import Database
+from app.storage.repositories import jobs as queue
+from app.storage.repositories.jobs import Job, JobPostponed
 
 Handler = Callable[[Job], Awaitable[None]]
 

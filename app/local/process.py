@@ -3,17 +3,22 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import FrameType
 
 from app.errors import SetupError
 
 # Only the parent holds the other end of this shell's stdin, so `read` returns when the parent is gone.
 _LIFELINE = 'read _; kill -s "$1" "$2"'
 _LOG_BYTES = 10 * 1024 * 1024
+
+# Processes that share this folder report their metrics as one. It is read when prometheus_client loads.
+METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 def wait_until(condition: Callable[[], object], timeout: float, interval: float = 0.02) -> bool:
@@ -115,3 +120,26 @@ class Child:
                 extra_groups=None if self.user is None else [],
                 start_new_session=True,
             )
+
+
+class StopRequests:
+    """The first signal raises SystemExit. Later ones are only counted, so the clean-up can finish."""
+
+    def __init__(self, *, exit_code: int | None = 0) -> None:
+        """With no `exit_code`, exits as a shell reports a signal."""
+        self.count = 0
+        self._exit_code = exit_code
+        signal.signal(signal.SIGINT, self._receive)
+        signal.signal(signal.SIGTERM, self._receive)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup
+            signal.signal(signal.SIGHUP, self._receive)
+
+    def _receive(self, number: int, _: FrameType | None) -> None:
+        self.count += 1
+        if self.count == 1:
+            raise SystemExit(128 + number if self._exit_code is None else self._exit_code)
+
+
+def antiecho_command(*arguments: str) -> list[str]:
+    # -P keeps the current folder off the import path: it may have an `app` or `workers` of its own.
+    return [sys.executable, "-P", "-m", "app.cli", *arguments]

@@ -3,26 +3,62 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
+
+import structlog
 
 from app.errors import SetupError
 from app.local.address import Address
 from app.local.data_dir import WAIT_SECONDS, DataDir, unset_urls
 from app.local.leftovers import TAG_VARIABLE, kill_tagged, tag_of
-from app.local.process import Child, wait_until
-from app.local.roles import METRICS_VARIABLE, antiecho_command
-from app.local.signals import StopRequests
-from app.local.supervisor import Supervisor
+from app.local.process import METRICS_VARIABLE, Child, StopRequests, antiecho_command, wait_until
+from app.local.server import EmbeddedServer
 from app.settings import ENV_PREFIX, Settings
+
+log = structlog.get_logger()
+
+_LONGEST_PAUSE_SECONDS = 15.0
+_SETTLED_SECONDS = 5.0
 
 _READY_SECONDS = 180
 _EXIT_SECONDS = 5
 _TICK_SECONDS = 0.25
 # make passes on a signal that its whole group got, so one request to stop can arrive twice.
 _ECHOED_SIGNAL_SECONDS = 0.5
+
+
+@dataclass
+class _Watched:
+    process: Child | EmbeddedServer
+    started_at: float = field(default_factory=time.monotonic)
+    pause: float = 0.0
+    restart_at: float | None = None
+
+
+class Supervisor:
+    def __init__(self, processes: Iterable[Child | EmbeddedServer]) -> None:
+        self._watched = [_Watched(process) for process in processes]
+
+    def restart_the_dead(self) -> None:
+        for watched in self._watched:
+            if watched.process.running:
+                continue
+            now = time.monotonic()
+            if watched.restart_at is None:
+                settled = now - watched.started_at > _SETTLED_SECONDS
+                watched.pause = 0.0 if settled else min(watched.pause * 2 + 0.25, _LONGEST_PAUSE_SECONDS)
+                watched.restart_at = now + watched.pause
+                log.warning("A process ended; restarting it", name=watched.process.name, pause=watched.pause)
+            if now >= watched.restart_at:
+                watched.started_at, watched.restart_at = now, None
+                try:
+                    watched.process.start()
+                except SetupError as error:
+                    log.error("A restart failed", name=watched.process.name, reason=str(error))
 
 
 def run_stack(

@@ -1,5 +1,5 @@
 from app.errors import Problem
-from app.jobs.queue import JobPostponed
+from app.storage.repositories.jobs import JobPostponed
 
 
 class BranchMoved(JobPostponed):

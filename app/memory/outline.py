@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from app.history.branch import Branch
+from app.memory.branch_pages import STILL_THE_BRANCH, branch_arguments, on_branch_sql
 from app.memory.errors import BranchMoved
-from app.memory.pages import STILL_THE_BRANCH, branch_arguments, on_branch_sql
+from app.storage.branch import Branch
 from app.storage.database import Executor
 
 _FIRST_REMEMBERED = """

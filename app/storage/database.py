@@ -2,19 +2,24 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
+from urllib.parse import parse_qsl, quote, urlencode
 
 import asyncpg
 from pgvector.asyncpg import register_vector
 
-from app.errors import Problem, StorageUnavailable
+from app.errors import Problem, SetupError, StorageUnavailable
 from app.settings import Settings
 from app.storage.digests import Digests
-from app.storage.dsn import asyncpg_dsn
 from app.storage.pool import Connection as Connection
 from app.storage.pool import Pool
+
+_SCHEMES = ("postgres", "postgresql", "postgresql+asyncpg")
+_RENAMED = {"ssl": "sslmode"}
+# libpq options that hosted providers add. asyncpg would send them to the server as settings.
+_DROPPED = {"channel_binding", "connect_timeout", "pgbouncer"}
 
 CONNECT_SECONDS = 5
 OUTAGES = (
@@ -34,6 +39,22 @@ _SESSION_SETTINGS = """
     SET jit = off;
     SET idle_in_transaction_session_timeout = '30s';
 """
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 0.5
+_PROBE_SECONDS = 1.5
+
+
+def asyncpg_dsn(url: str) -> str:
+    scheme, _, rest = url.strip().partition("://")
+    if scheme not in _SCHEMES:
+        raise SetupError(
+            "ANTIECHO_DATABASE_URL must start with postgres://, postgresql:// or postgresql+asyncpg://."
+        )
+    address, _, query = rest.partition("?")
+    options = [(_RENAMED.get(name, name), value) for name, value in parse_qsl(query) if name not in _DROPPED]
+    return f"postgresql://{address}" + (f"?{urlencode(options, quote_via=quote)}" if options else "")
 
 
 class Database:
@@ -157,3 +178,35 @@ def _unavailable(error: BaseException) -> StorageUnavailable:
     return StorageUnavailable(
         f"The database is not available ({type(error).__name__}). Retry with the same Idempotency-Key."
     )
+
+
+async def unless_silent(database: Database, work: Awaitable[T]) -> T:
+    """Slow work runs for as long as Postgres answers others. Otherwise it raises `StorageUnavailable`."""
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_PATIENCE_SECONDS))[0]:
+            if not await _answers(database) and not task.done():
+                raise StorageUnavailable("The database does not answer. Retry with the same Idempotency-Key.")
+        return task.result()
+    finally:
+        task.cancel()  # not awaited: that would wait for the database too
+
+
+async def _answers(database: Database) -> bool:
+    probe = asyncio.create_task(database.execute("SELECT 1"))
+    await asyncio.wait([probe], timeout=_PROBE_SECONDS)
+    return not probe.cancel() and probe.exception() is None
+
+
+def run_once(settings: Settings, work: Callable[[Database], Awaitable[T]]) -> T:
+    async def run() -> T:
+        database = Database(settings)
+        try:
+            return await work(database)
+        except StorageUnavailable as error:
+            cause = error.detail.partition(" Retry ")[0]  # the advice is meant for HTTP callers
+            raise SetupError(f"{cause} Check ANTIECHO_DATABASE_URL.") from None
+        finally:
+            await database.close()
+
+    return asyncio.run(run())

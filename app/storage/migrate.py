@@ -12,8 +12,7 @@ from alembic.util import CommandError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from app.errors import SetupError
-from app.storage.database import CONNECT_SECONDS, OUTAGES
-from app.storage.dsn import asyncpg_dsn
+from app.storage.database import CONNECT_SECONDS, OUTAGES, asyncpg_dsn
 
 _MIGRATION_LOCK = 0x616E746965636F
 _PACKAGE = Path(__file__).parents[1]

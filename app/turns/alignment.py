@@ -6,19 +6,20 @@ from functools import partial
 from typing import NamedTuple, Self
 from uuid import UUID
 
-from app.history.branch import Branch, visible_turns_sql
-from app.history.reader import History
-from app.history.rows import TurnRow, require_row
-from app.history.sessions import UNSAVED
 from app.messages.identity import BLANK_IDENTITIES, identity_of
 from app.messages.shapes import Message, role_of
 from app.messages.text import text_of
 from app.offload import run_sized
+from app.storage.branch import Branch, visible_turns_sql
 from app.storage.database import Database
 from app.storage.digests import Digests
+from app.storage.history import History
+from app.storage.repositories.sessions import UNSAVED
+from app.storage.rows import TurnRow, require_row
 from app.turns.alignment_match import Fit, Match, Resent, StoredTurn
-from app.turns.commands import last_forget
 from app.turns.rewrites import Rewrite, is_rewrite, known_rewrites
+
+FORGOTTEN_REPLY = "Done. I have forgotten this conversation."
 
 _LONGEST_KEPT_OPENING = 3  # messages that a trimming client keeps before its gap, such as the task
 _TELLING_MESSAGES = 8
@@ -41,6 +42,18 @@ _GONE = """
         SELECT DISTINCT digest FROM forgotten_messages WHERE conversation_id = $1 AND digest = ANY($2)
     )
 """
+
+
+def is_forget_command(message: Message) -> bool:
+    return role_of(message) == "user" and text_of(message).strip() in ("/forget", "/clear")
+
+
+def last_forget(messages: Sequence[Message]) -> int | None:
+    """The index of the last command that was carried out, if more follows its reply."""
+    for index in range(len(messages) - 3, -1, -1):
+        if is_forget_command(messages[index]) and text_of(messages[index + 1]) == FORGOTTEN_REPLY:
+            return index
+    return None
 
 
 @dataclass(slots=True)

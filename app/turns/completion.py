@@ -5,16 +5,15 @@ from typing import Any
 
 from prometheus_client import Counter
 
-from app.echo.middleware import ResponseDeduplicationMiddleware
-from app.history.bodies import Body
-from app.history.branch import Branch, Place
-from app.history.rows import TurnRow
+from app.echo.service import ResponseDeduplicationMiddleware
 from app.llm.prices import add_costs, list_price_cents
 from app.offload import run_sized
-from app.turns.change import TurnWrite
-from app.turns.content import Side
+from app.storage.branch import Body, Branch, TurnNode
+from app.storage.rows import TurnRow
+from app.turns.commit import TurnWrite
+from app.turns.content import PreparedMessages
 from app.turns.errors import EchoRejected
-from app.turns.requests import OnEcho, Spend
+from app.turns.schemas import OnEcho, Spend
 
 ECHOES = Counter("antiecho_echoes", "Echoes caught, by kind and by what became of them.", ["kind", "action"])
 _TURNS = Counter("antiecho_turns", "Turns completed.")
@@ -42,7 +41,7 @@ async def judged_write(
     return TurnWrite(row, body, data, is_echo=body.echo_kind is not None)
 
 
-def complete_row(row: TurnRow, output: Side, parent: Place | None, now: datetime) -> None:
+def complete_row(row: TurnRow, output: PreparedMessages, parent: TurnNode | None, now: datetime) -> None:
     output.add_to(row)
     row.attach_below(parent)
     row.status = "COMPLETED"

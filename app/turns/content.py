@@ -1,21 +1,25 @@
 """Everything that a turn's row derives from its messages."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Self
 
-from app.history.images import take_images
-from app.history.rows import TurnRow
+from app.echo.exchange import Exchange
 from app.messages.calls import calls_of
 from app.messages.identity import identity_of
 from app.messages.shapes import Message
 from app.messages.text import text_of
 from app.messages.tokens import count_messages
+from app.storage.branch import Body
+from app.storage.database import Connection
 from app.storage.digests import Digests
+from app.storage.repositories.images import take_images
+from app.storage.rows import ROW_FIELDS, TurnRow
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class PreparedMessages:
     """A turn's input or its output, ready to store."""
 
     messages: list[Message]
@@ -48,3 +52,28 @@ def _text_hash(messages: list[Message]) -> bytes:
         lines += filter(None, [text_of(message)])
         lines += (f"{call.name}({call.arguments})" for call in calls_of(message))
     return sha256("\n".join(lines).encode("utf-8", "surrogatepass")).digest()
+
+
+def fill_row(row: TurnRow, sent: Body, digests: Digests) -> tuple[bytes, dict[bytes, bytes]]:
+    """Sets all that the row derives from the messages as sent. Returns the stored body and the images."""
+    given, output = PreparedMessages.of(sent.input, digests), PreparedMessages.of(sent.output, digests)
+    row.tokens, row.message_digests, row.image_hashes = 0, [], []
+    given.add_to(row)
+    output.add_to(row)
+    row.user_input_hash = given.text_hash
+    if row.status == "COMPLETED":
+        row.agent_response_hash = output.text_hash
+        row.reply_hash = Exchange("", 0, given.messages, output.messages).reply_hash
+    return Body(given.messages, output.messages, sent.details).encode(), given.images | output.images
+
+
+async def insert_turns(
+    connection: Connection, conversation_id: int, turns: Iterable[tuple[TurnRow, bytes]]
+) -> None:
+    await connection.copy_records_to_table(
+        "conversation_turns",
+        columns=["conversation_id", "body", *ROW_FIELDS],
+        records=[
+            (conversation_id, data, *(getattr(row, name) for name in ROW_FIELDS)) for row, data in turns
+        ],
+    )

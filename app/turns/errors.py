@@ -1,4 +1,4 @@
-from app.echo.verdict import Verdict
+from app.echo.schemas import Verdict
 from app.errors import Problem
 
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from uuid import UUID
 
-from app.history.reader import History
-from app.history.sessions import SessionRef
 from app.messages import codec
 from app.messages.shapes import Message
 from app.storage.database import Executor
 from app.storage.digests import Digests
+from app.storage.history import History
+from app.storage.repositories.sessions import SessionRef
 from app.turns.alignment import SentHistory
 from app.turns.placement import extension_of
 

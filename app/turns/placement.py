@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import NamedTuple
 from uuid import UUID
 
-from app.context.request import ContextRequest
-from app.history.branch import Branch
-from app.history.errors import TurnErased
-from app.history.images import with_images
-from app.history.reader import History
-from app.history.rows import TurnRow, require_row
-from app.history.sessions import UNSAVED, Session, in_thread
-from app.history.tree import branch_at
+from app.context.schemas import ContextRequest
 from app.messages.shapes import Message, role_of
+from app.storage.branch import Branch
 from app.storage.database import Executor
+from app.storage.errors import TurnErased
+from app.storage.history import History
+from app.storage.repositories.images import with_images
+from app.storage.repositories.sessions import UNSAVED, Session, in_thread
+from app.storage.repositories.threads import branch_at
+from app.storage.rows import TurnRow, require_row
 from app.turns.alignment import Alignment, Search, SentHistory, align
 from app.turns.prompt import find_copies
 

@@ -5,18 +5,17 @@ from dataclasses import replace
 from uuid import UUID
 
 from app.context.errors import BudgetTooSmall
-from app.context.manager import ContextWindowManager
-from app.context.request import Context, ContextRequest
-from app.echo.middleware import ResponseDeduplicationMiddleware
-from app.echo.verdict import Verdict
-from app.history.bodies import Body
-from app.history.branch import Branch
-from app.history.images import take_images
-from app.history.reader import History
-from app.history.sessions import Session, SessionRef, ThreadOf
-from app.history.tree import TurnOrRoot, named_branch
+from app.context.schemas import Context, ContextRequest
+from app.context.service import ContextWindowManager
+from app.echo.schemas import Verdict
+from app.echo.service import ResponseDeduplicationMiddleware
 from app.messages.shapes import Message, role_of
 from app.messages.text import text_of
+from app.storage.branch import Body, Branch
+from app.storage.history import History
+from app.storage.repositories.images import take_images
+from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
+from app.storage.repositories.threads import TurnOrRoot, named_branch
 from app.turns.alignment import Search, SentHistory
 from app.turns.placement import (
     Placement,
@@ -27,8 +26,8 @@ from app.turns.placement import (
     with_system_of,
 )
 from app.turns.prompt import Places, Redraft, build_prompt, find_copies, without_reminders
-from app.turns.requests import EchoCheckRequest, Routing, TurnRequest
-from app.turns.view import TurnResult
+from app.turns.reading import TurnResult
+from app.turns.schemas import EchoCheckRequest, Routing, TurnRequest
 
 
 class Previews:

@@ -9,15 +9,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from uuid import UUID
 
-from app.context.advice import with_advice
-from app.context.manager import ContextWindowManager
-from app.context.request import Context, ContextRequest
+from app.context.alternation import with_advice
+from app.context.schemas import Context, ContextRequest
+from app.context.service import ContextWindowManager
 from app.echo.normalize import digest
-from app.history.branch import Branch
 from app.messages.calls import calls_of
 from app.messages.images import images_of
 from app.messages.shapes import Message, role_of
 from app.messages.text import text_of
+from app.storage.branch import Branch
 from app.turns.alignment import Search, SentHistory, digests_of
 
 _NO_SUMMARY_TOKENS = 2**62

@@ -5,29 +5,29 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
-from app.context.request import Context
-from app.echo.middleware import ResponseDeduplicationMiddleware
+from app.context.schemas import Context
+from app.echo.service import ResponseDeduplicationMiddleware
 from app.errors import InvalidRequest
-from app.history.bodies import Body
-from app.history.errors import TurnErased
-from app.history.reader import History
-from app.history.rows import TurnRow, new_turn_id, require_row
-from app.history.sessions import Session, ThreadOf, in_thread
-from app.history.threads import busy_thread_ids
-from app.history.tree import branch_at, named_branch
+from app.messages.identity import identity_of
 from app.messages.shapes import Message
 from app.offload import run_sized
+from app.storage.branch import Body, TurnNode
 from app.storage.digests import Digests
+from app.storage.errors import TurnErased
+from app.storage.history import History
+from app.storage.repositories.sessions import Session, ThreadOf, in_thread
+from app.storage.repositories.threads import branch_at, busy_thread_ids, named_branch
+from app.storage.rows import TurnRow, new_turn_id, require_row
 from app.turns.alignment import SentHistory
-from app.turns.change import Change, TurnWrite
+from app.turns.commit import Change, Plan, TurnWrite
 from app.turns.completion import charge, complete_row, judged_write, spend_details
-from app.turns.content import Side
+from app.turns.content import PreparedMessages
 from app.turns.errors import IdempotencyKeyReused, TurnInProgress
 from app.turns.inference import NotContinued, link_of, save_link
-from app.turns.interruption import interrupt, interrupt_beside, resends_open_turn
+from app.turns.lock import MustWait, Waiter, with_all_waiters
 from app.turns.placement import (
     Placement,
     choose_thread,
@@ -39,11 +39,82 @@ from app.turns.placement import (
     with_system_of,
 )
 from app.turns.previews import Previews
-from app.turns.requests import Routing, TurnRequest
+from app.turns.reading import TurnResult
 from app.turns.rewrites import save_rewrites
-from app.turns.view import TurnResult
-from app.turns.waiting import MustWait, Waiter, with_all_waiters
-from app.turns.writer import Plan
+from app.turns.schemas import Routing, TurnRequest
+
+
+class Interruption(NamedTuple):
+    write: TurnWrite
+    parent: TurnNode | None
+    new_input: list[Message]
+    placement: Placement  # what the new turn's model sees: the stored branch, and all input after it
+
+
+async def interrupt(
+    history: History,
+    session: Session,
+    request: TurnRequest,
+    placement: Placement,
+    successor_id: UUID,
+    digests: Digests,
+) -> Interruption:
+    write, own = await _cut_short(history, session, successor_id, digests)
+    row = write.row
+    new_input = _input_after(own, placement, request)
+    if new_input is None:
+        row.on_path = False
+        return Interruption(write, placement.branch.tip, placement.input, placement)
+    return Interruption(
+        write, row.node, new_input, Placement(own.branch, own.input + new_input, placement.search)
+    )
+
+
+async def interrupt_beside(
+    history: History, session: Session, successor_id: UUID, digests: Digests
+) -> TurnWrite:
+    """Cuts short the open turn of a thread that the new turn does not go to."""
+    write, _ = await _cut_short(history, session, successor_id, digests)
+    write.row.on_path = False
+    return write
+
+
+async def resends_open_turn(
+    history: History, session: Session, request: TurnRequest, placement: Placement
+) -> bool:
+    _, own = await _open_turn(history, session)
+    return request.history == "full" and _input_after(own, placement, request) is not None
+
+
+async def _open_turn(history: History, session: Session) -> tuple[TurnRow, Placement]:
+    assert session.open_turn is not None
+    row = await require_row(history.database, session.id, session.open_turn.id)
+    return row, await placement_of(history, session, row)
+
+
+async def _cut_short(
+    history: History, session: Session, successor_id: UUID, digests: Digests
+) -> tuple[TurnWrite, Placement]:
+    row, own = await _open_turn(history, session)
+    body = await history.body(row)
+    complete_row(row, PreparedMessages.of([], digests), own.branch.tip, session.now)
+    row.superseded_by = successor_id
+    row.lease_digest = None
+    return TurnWrite(row, body, body.encode()), own
+
+
+def _input_after(interrupted: Placement, successor: Placement, request: TurnRequest) -> list[Message] | None:
+    """The successor's own input if it follows the interrupted turn. None if it starts another branch."""
+    if request.parent_id is not None:
+        return None
+    if request.history == "new":
+        return successor.input
+    count = len(interrupted.input)
+    resent = successor.input[:count]
+    follows = successor.branch.tip_id == interrupted.branch.tip_id and (
+        list(map(identity_of, resent)) == list(map(identity_of, interrupted.input))
+    )
+    return successor.input[count:] if follows else None
 
 
 @dataclass(slots=True)
@@ -60,7 +131,7 @@ class Submission:
     replays_context: bool
     routing: Routing | None
     check_count: Callable[[int], None]
-    _sides: dict[tuple[int, ...], Side] = field(default_factory=dict)
+    _sides: dict[tuple[int, ...], PreparedMessages] = field(default_factory=dict)
     _sent: SentHistory | None = None
 
     async def plan(self, session: Session) -> Plan[TurnResult]:
@@ -247,7 +318,7 @@ class Submission:
         return result
 
     async def _open(
-        self, session: Session, row: TurnRow, given: Side, placement: Placement
+        self, session: Session, row: TurnRow, given: PreparedMessages, placement: Placement
     ) -> tuple[TurnResult, TurnWrite]:
         """The context is built before anything is stored, so a budget that is too small opens nothing."""
         context = await self._context(session, placement)
@@ -271,11 +342,13 @@ class Submission:
             wanted = with_system_of(wanted, self.request.input)
         return await self.previews.context_at(session, placement, wanted)
 
-    async def _side(self, messages: list[Message]) -> Side:
+    async def _side(self, messages: list[Message]) -> PreparedMessages:
         """Kept, because a plan may be made again while the lock is held."""
         key = tuple(map(id, messages))
         if key not in self._sides:
-            self._sides[key] = await run_sized(self.size, partial(Side.of, messages, self.digests))
+            self._sides[key] = await run_sized(
+                self.size, partial(PreparedMessages.of, messages, self.digests)
+            )
         return self._sides[key]
 
     def _details(self) -> dict[str, Any]:

@@ -1,16 +1,24 @@
 """Decides who is calling. Every path needs a key unless it is listed here."""
 
+import asyncio
 from contextlib import suppress
+from time import monotonic
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.errors import StorageUnavailable
-from app.storage.api_keys import KEY_MARK
+from app.storage.database import Database, unless_silent
+from app.storage.repositories import api_keys
+from app.storage.repositories.api_keys import KEY_MARK, KeyCounts, KeyInfo
 from app.web.calls import OPEN_MODE_CALLER, Caller
 from app.web.errors import AdminKeyRequired, KeyRefused, NotLocal
-from app.web.keyring import Keyring
 from app.web.open_mode import why_foreign
-from app.web.problems import is_gateway_path
+from app.web.responses import is_gateway_path
+
+_RELOAD_AFTER_SECONDS = 1
+_TRUSTED_SECONDS = 4
+_TRUSTED_IN_OUTAGE_SECONDS = 600
+_SHORTEST_GAP_SECONDS = 0.05  # a flood of wrong keys shares one query per gap
 
 _PUBLIC_PATHS = frozenset(
     ("/", "/console", "/favicon.ico", "/docs", "/openapi.json", "/healthz", "/readyz", "/metrics")
@@ -22,6 +30,67 @@ _KEY_MARK = KEY_MARK.encode()
 OWN_KEY_HEADER = b"x-antiecho-key"
 KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
 """Where the providers' clients put a key: OpenAI's, Anthropic's and Azure's."""
+
+
+class Keyring:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._keys: dict[bytes, KeyInfo] = {}
+        self._counts: KeyCounts | None = None
+        self._read_at = float("-inf")
+        self._admitted_at: dict[int, float] = {}
+        self._reload: asyncio.Task[StorageUnavailable | None] | None = None
+        self.has_had_keys = False
+        """Never goes back, even if the table is emptied or restored from an older backup."""
+
+    def find(self, key: bytes) -> KeyInfo | None:
+        return self._keys.get(api_keys.digest_of(key))
+
+    def note_admitted(self, key: KeyInfo) -> None:
+        self._admitted_at[key.id] = self._read_at
+
+    def admitted_lately(self, key: bytes) -> bool:
+        """Whether this key, or in open mode anyone, was let in shortly before an outage."""
+        known = self.find(key)
+        checked_at = (
+            self._admitted_at.get(known.id) if known else None if self.has_had_keys else self._read_at
+        )
+        return checked_at is not None and monotonic() - checked_at < _TRUSTED_IN_OUTAGE_SECONDS
+
+    def refresh_soon(self) -> None:
+        if monotonic() - self._read_at > _RELOAD_AFTER_SECONDS:
+            self._reloading()
+
+    async def keep_fresh(self) -> None:
+        """Under steady traffic the copy is renewed in the background, and no request waits."""
+        await self.catch_up(_TRUSTED_SECONDS)
+        self.refresh_soon()
+
+    async def catch_up(self, max_age: float = 0) -> None:
+        """Returns once the copy holds every change that is older than `max_age` now."""
+        wanted = monotonic() - max_age
+        while self._read_at < wanted:
+            if failure := await asyncio.shield(self._reloading()):
+                raise StorageUnavailable(failure.detail)
+
+    def _reloading(self) -> asyncio.Task[StorageUnavailable | None]:
+        if self._reload is None or self._reload.done():
+            self._reload = asyncio.create_task(self._read())
+        return self._reload
+
+    async def _read(self) -> StorageUnavailable | None:
+        """Returns its failure, since there may be no one waiting to be told."""
+        await asyncio.sleep(max(0, self._read_at + _SHORTEST_GAP_SECONDS - monotonic()))
+        started = monotonic()
+        try:
+            counts = await unless_silent(self._database, api_keys.count_keys(self._database))
+            if counts != self._counts:
+                self._keys = await unless_silent(self._database, api_keys.active_keys(self._database))
+        except StorageUnavailable as failure:
+            return failure
+        self.has_had_keys |= counts.created > 0 or bool(self._keys)
+        self._counts, self._read_at = counts, started
+        return None
 
 
 def is_public(path: str) -> bool:

@@ -8,13 +8,29 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.errors import PayloadTooLarge
 from app.settings import Settings
 from app.web.errors import TooManyLargeBodies, UploadStalled
-from app.web.json_values import ValueCounter
 
 _IMPORT_PATH = re.compile(r"/api/sessions/[^/]+/import")
 _SMALL_BYTES = 1024 * 1024
 _FULL_BODIES_AT_ONCE = 16
 _STALL_SECONDS = 60
 _MOST_VALUES = 1_000_000
+
+
+class ValueCounter:
+    """Every value but the outermost follows a comma or an opening bracket, so it counts those."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._is_in_string = False
+        self._open_escape = b""
+
+    def feed(self, part: bytes) -> None:
+        text = (self._open_escape + part).replace(b"\\\\", b"")
+        self._open_escape = b"\\" if text.endswith(b"\\") else b""
+        pieces = text.replace(b'\\"', b"").split(b'"')
+        structure = b"".join(pieces[self._is_in_string :: 2])
+        self._is_in_string ^= len(pieces) % 2 == 0
+        self.count += sum(map(structure.count, b",[{"))
 
 
 class BodyLimit:

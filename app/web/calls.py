@@ -8,9 +8,9 @@ from urllib.parse import unquote_to_bytes
 from fastapi import Depends, Header, Path, Request
 
 from app.errors import InvalidRequest
-from app.history.sessions import SessionRef
 from app.services import Services
-from app.turns.writer import Retry
+from app.storage.repositories.sessions import SessionRef
+from app.turns.commit import Retry
 
 _LONGEST_NAME = 255
 _NOT_IN_SESSION_ID = re.compile(r"[/\x00-\x1f\x7f-\x9f\ud800-\udfff]")

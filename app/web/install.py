@@ -5,9 +5,8 @@ from typing import Any
 from fastapi import FastAPI
 
 from app.services import Services
-from app.web.auth import Authentication, is_public
+from app.web.auth import Authentication, Keyring, is_public
 from app.web.body_limit import BodyLimit
-from app.web.keyring import Keyring
 from app.web.observation import Observation
 from app.web.rate_limit import RateLimit
 

@@ -15,7 +15,7 @@ from app.errors import Problem
 from app.logs import REQUEST_ID
 from app.web.auth import is_public
 from app.web.errors import InternalError
-from app.web.problems import problem_response
+from app.web.responses import problem_response
 
 _ID_HEADER = b"x-request-id"
 _USABLE_ID = re.compile(rb"[A-Za-z0-9._:-]{1,64}")

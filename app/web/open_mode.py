@@ -9,8 +9,8 @@ from starlette.types import Scope
 
 from app.errors import SetupError
 from app.settings import Settings
-from app.storage.api_keys import count_keys
-from app.storage.one_off import run_once
+from app.storage.database import run_once
+from app.storage.repositories.api_keys import count_keys
 
 
 def check_bind(settings: Settings, host: str) -> None:

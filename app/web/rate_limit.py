@@ -5,8 +5,8 @@ from time import monotonic
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.storage.api_keys import digest_of
 from app.storage.redis_link import UNREACHABLE, RedisLink
+from app.storage.repositories.api_keys import digest_of
 from app.web.errors import RateLimited
 
 _WINDOW_SECONDS = 60

@@ -1,16 +1,25 @@
-"""JSON and problem responses."""
+"""JSON responses, and the one place where an error becomes one."""
 
+import re
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
+from starlette.types import Scope
 from typing_extensions import TypedDict
 
-from app.errors import Problem
+from app.errors import InvalidRequest, Problem, describe_invalid
 from app.messages import codec
+from app.web.errors import MethodNotAllowed, RouteNotFound
 
 PROBLEM_TYPE = "application/problem+json"
+
+_GATEWAY_PATH = re.compile(r"(/api/sessions/[^/]+)?/(v1|openai)(/|$)")
+_SESSION_PATH = re.compile(r"/api/sessions/[^/]+")
 
 
 class ProblemJson(TypedDict):
@@ -65,3 +74,40 @@ def openai_error(problem: Problem) -> dict[str, Any]:
             **problem.fields,
         }
     }
+
+
+def is_gateway_path(path: str) -> bool:
+    return _GATEWAY_PATH.match(path) is not None
+
+
+def problem_response(scope: Scope, problem: Problem) -> Response:
+    """The gateway's routes speak OpenAI's error format, and all others problem+json."""
+    scope.setdefault("state", {})["problem"] = problem.code  # for the log
+    if is_gateway_path(scope["path"]):
+        return JsonResponse(openai_error(problem), problem.status, problem_headers(problem))
+    is_erase = scope["method"] == "DELETE" and _SESSION_PATH.fullmatch(scope["path"])
+    return problem_json_response(problem, {"success": False, "error": problem.detail} if is_erase else {})
+
+
+def handle_problems(app: FastAPI) -> None:
+    @app.exception_handler(Problem)
+    async def problem(request: Request, error: Problem) -> Response:
+        return problem_response(request.scope, error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        return problem_response(request.scope, InvalidRequest(describe_invalid(error.errors())))
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        response = problem_response(request.scope, _as_problem(error))
+        response.headers.update(error.headers or {})
+        return response
+
+
+def _as_problem(error: HTTPException) -> Problem:
+    if error.status_code == RouteNotFound.status:
+        return RouteNotFound("There is no such route, and a session id can't hold `/`. See /docs.")
+    if error.status_code == MethodNotAllowed.status:
+        return MethodNotAllowed("This route does not take that method. See /docs.")
+    return InvalidRequest(str(error.detail))

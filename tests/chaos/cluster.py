@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import redis
 
 from app.settings import Settings
-from app.storage.api_keys import create_key
+from app.storage.database import run_once
 from app.storage.migrate import migrate
-from app.storage.one_off import run_once
+from app.storage.repositories.api_keys import create_key
 from tests.support.servers import Servers
 
 _LOCK_TTL_SECONDS = 1

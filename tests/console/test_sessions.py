@@ -5,8 +5,8 @@ import asyncio
 import asyncpg
 from playwright.async_api import expect
 
-from app.storage.api_keys import create_key
 from app.storage.migrate import migrate
+from app.storage.repositories.api_keys import create_key
 from tests.console.pages import button, prompt_pane, return_to_tab, scrolls_sideways, turn_card
 from tests.support.sessions import SessionClient, http_client
 

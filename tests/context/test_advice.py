@@ -1,6 +1,6 @@
 import pytest
 
-from app.context.advice import with_advice
+from app.context.alternation import with_advice
 from tests.context.samples import assistant, calls, item_step, picture, result, user
 
 NOTE = "[Note to the assistant: Try another way.]"

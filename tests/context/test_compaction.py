@@ -4,8 +4,8 @@ from functools import partial
 import pytest
 
 from app.context.errors import BudgetTooSmall
-from app.context.request import ContextRequest
-from app.turns.control.ignoring import set_ignored
+from app.context.schemas import ContextRequest
+from app.sessions.branches import set_ignored
 from tests.context.samples import assistant, calls, filler, item_step, picture, result, small_talk, user
 from tests.support.prompts import faults_in, shares_in, text_in
 

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from app.context.errors import BudgetTooSmall
-from app.context.request import ContextRequest
+from app.context.schemas import ContextRequest
 from app.messages.images import images_of
 from app.messages.tokens import count_messages
-from app.turns.control.ignoring import set_ignored
+from app.sessions.branches import set_ignored
 from tests.context.samples import assistant, calls, filler, item_step, picture, result, user
 from tests.support.prompts import faults_in
 

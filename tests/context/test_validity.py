@@ -3,7 +3,7 @@
 import pytest
 
 from app.context.errors import BudgetTooSmall
-from app.turns.control.ignoring import set_ignored
+from app.sessions.branches import set_ignored
 from tests.context.samples import assistant, calls, filler, picture, result, small_talk, user
 from tests.support.prompts import faults_in, role_faults
 

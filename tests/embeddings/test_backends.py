@@ -7,7 +7,7 @@ import pytest
 
 from app.embeddings.backends import load_embedder
 from app.embeddings.errors import EmbedderUnavailable
-from app.embeddings.onnx_files import find_onnx_files
+from app.embeddings.onnx_backend import find_onnx_files
 from app.settings import Settings
 from tests.support.servers import skip_unless_ci
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from app.embeddings import service
-from app.embeddings.onnx_files import find_onnx_files
+from app.embeddings.onnx_backend import find_onnx_files
 from app.embeddings.service import EmbeddingService
 from app.settings import Settings
 

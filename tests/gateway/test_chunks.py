@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from app.gateway.protocols.chat_stream import Assembly, chunks_of
 from app.gateway.stream_gate import HoldBack
-from app.history.bodies import Body
-from app.history.branch import Turn
+from app.storage.branch import Body, Turn
 from tests.gateway.chats import assistant
 
 

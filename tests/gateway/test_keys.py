@@ -1,7 +1,7 @@
 import pytest
 
-from app.storage.api_keys import create_key
 from app.storage.migrate import migrate
+from app.storage.repositories.api_keys import create_key
 from tests.gateway.chats import user
 from tests.support.proxy import Proxy
 from tests.support.sessions import ok
@@ -72,10 +72,10 @@ async def test_in_an_outage_only_a_key_that_was_checked_before_passes(
             ).status_code
 
         assert await status_with(used) == 200
-        monkeypatch.setattr("app.web.keyring._TRUSTED_SECONDS", 0)
+        monkeypatch.setattr("app.web.auth._TRUSTED_SECONDS", 0)
         proxy.refuse()
         assert [await status_with(key) for key in (used, unused, "aek_guess", "")] == [200, 503, 503, 503]
-        monkeypatch.setattr("app.web.keyring._TRUSTED_IN_OUTAGE_SECONDS", 0)
+        monkeypatch.setattr("app.web.auth._TRUSTED_IN_OUTAGE_SECONDS", 0)
         assert await status_with(used) == 503
 
 

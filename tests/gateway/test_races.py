@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from app.turns.placement import pending_placement
-from app.turns.requests import TurnRequest
+from app.turns.schemas import TurnRequest
 from tests.gateway.chats import ADVICE, COMPLAINT, OTHER_ADVICE, user
 from tests.support.sessions import ok
 from tests.support.upstream import Reply

@@ -1,8 +1,7 @@
 import asyncio
 
-from app.jobs import queue
-from app.jobs.backlog import backlog_by_kind
-from app.jobs.queue import JobKind
+from app.storage.repositories import jobs as queue
+from app.storage.repositories.jobs import JobKind, backlog_by_kind
 
 
 async def test_more_work_on_one_target_is_one_job(database):

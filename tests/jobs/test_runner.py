@@ -3,10 +3,9 @@ import asyncio
 import pytest
 
 from app.errors import StorageUnavailable
-from app.jobs import queue
-from app.jobs.backlog import parked_jobs, retry_parked
-from app.jobs.queue import JobKind, JobPostponed
 from app.jobs.runner import JobRunner
+from app.storage.repositories import jobs as queue
+from app.storage.repositories.jobs import JobKind, JobPostponed, parked_jobs, retry_parked
 from tests.support.sessions import eventually
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from app.jobs import queue
 from app.jobs.broker import _broker_url
-from app.jobs.queue import JobKind
+from app.storage.repositories import jobs as queue
+from app.storage.repositories.jobs import JobKind
 from tests.support.sessions import eventually
 from workers.handlers import handlers_for
 

@@ -5,7 +5,7 @@ import psutil
 
 from app.local.leftovers import is_alive
 from app.local.process import Child, wait_until
-from app.local.supervisor import Supervisor
+from app.local.stack import Supervisor
 
 
 def test_a_child_ends_when_its_parent_is_killed():

@@ -10,7 +10,7 @@ import httpx2
 import psutil
 import pytest
 
-from app.local.attach import attached
+from app.local.data_dir import attached
 from app.local.leftovers import is_alive
 from app.local.process import wait_until
 from tests.local.commands import ANTIECHO, refusal, run

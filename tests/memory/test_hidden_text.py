@@ -2,9 +2,9 @@
 
 import pytest
 
-from app.turns.control.erasing import delete_turn
-from app.turns.control.forgetting import forget, undo_forget
-from app.turns.control.ignoring import set_ignored
+from app.retention.erasing import delete_turn
+from app.retention.forgetting import forget, undo_forget
+from app.sessions.branches import set_ignored
 from tests.context.samples import small_talk
 from tests.support.prompts import text_in
 

@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from app.context.request import ContextRequest
-from app.jobs.queue import JobPostponed
+from app.context.schemas import ContextRequest
 from app.services import Services
-from app.turns.control.branching import move_head
+from app.sessions.branches import move_head
+from app.storage.repositories.jobs import JobPostponed
 from tests.context.samples import filler, small_talk
 from tests.support.chats import Chat
 from tests.support.prompts import text_in

@@ -5,10 +5,10 @@ import pytest
 from structlog.testing import capture_logs
 
 from app.errors import Problem
-from app.jobs.queue import JobPostponed
 from app.messages.tokens import count_text
-from app.turns.control.erasing import erase_session
-from app.turns.control.ignoring import set_ignored
+from app.retention.erasing import erase_session
+from app.sessions.branches import set_ignored
+from app.storage.repositories.jobs import JobPostponed
 from tests.context.samples import small_talk
 from tests.support.prompts import text_in
 from tests.support.sessions import eventually

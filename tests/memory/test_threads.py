@@ -1,6 +1,6 @@
-from app.memory.changes import changes_since
-from app.memory.summaries import current_summary
-from app.turns.control.erasing import delete_turn
+from app.memory.branch_pages import changes_since
+from app.memory.summaries.service import current_summary
+from app.retention.erasing import delete_turn
 from tests.context.samples import filler
 
 FACTS = {None: "My locker code is 88231.", "sub": "My locker code is 55907."}

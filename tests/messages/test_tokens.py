@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.context.overhead import overhead_tokens
-from app.context.request import ContextRequest
-from app.history.images import take_images
+from app.context.limits import overhead_tokens
+from app.context.schemas import ContextRequest
 from app.messages.families import family_of
 from app.messages.images import size_of_data_url
 from app.messages.schemas import response_format_text, tools_text
 from app.messages.tokens import count_messages, count_text
 from app.messages.vocabulary import encoding_for
+from app.storage.repositories.images import take_images
 from tests.context.samples import filler, picture, png_url, user
 
 

@@ -7,8 +7,7 @@ from alembic.migration import MigrationContext
 
 from app.errors import SetupError, StorageUnavailable
 from app.settings import Settings
-from app.storage.database import Database
-from app.storage.dsn import asyncpg_dsn
+from app.storage.database import Database, asyncpg_dsn
 from app.storage.migrate import engine_for, migrate
 from app.storage.tables import metadata
 from tests.support.servers import run_sql

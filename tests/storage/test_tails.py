@@ -1,7 +1,7 @@
 import random
 
-from app.history.reader import History
-from app.turns.requests import TurnRequest
+from app.storage.history import History
+from app.turns.schemas import TurnRequest
 
 
 async def test_remembered_tails_read_as_postgres_does(session, services):
@@ -28,5 +28,5 @@ async def test_remembered_tails_read_as_postgres_does(session, services):
                 "after_depth": chance.choice([0, chance.randint(0, branch.depth)]),
                 "through_depth": chance.choice([branch.depth, chance.randint(0, branch.depth)]),
             }
-            expected = await uncached.places(branch, **asked, via=services.database)
-            assert await services.history.places(branch, **asked) == expected
+            expected = await uncached.nodes(branch, **asked, via=services.database)
+            assert await services.history.nodes(branch, **asked) == expected

@@ -8,7 +8,7 @@ from app import server
 from app.settings import Settings
 from app.storage.migrate import migrate
 from tests.context.samples import filler
-from tests.forgetting.steps import export, picture, said, upload
+from tests.retention.steps import export, picture, said, upload
 from tests.support.chats import Chat
 from tests.support.released import released_env
 from tests.support.servers import run_sql

@@ -3,12 +3,12 @@
 from functools import partial
 from uuid import uuid4
 
-from app.context.request import ContextRequest
-from app.history.sessions import SessionRef
-from app.jobs.queue import Job, JobKind
-from app.memory.summaries import current_summary
-from app.turns.requests import TurnRequest
-from app.turns.sessions import set_policy
+from app.context.schemas import ContextRequest
+from app.memory.summaries.service import current_summary
+from app.sessions.service import set_policy
+from app.storage.repositories.jobs import Job, JobKind
+from app.storage.repositories.sessions import SessionRef
+from app.turns.schemas import TurnRequest
 from workers.handlers import handlers_for
 
 

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from shutil import unpack_archive
 
-from app.local.roles import antiecho_command
+from app.local.process import antiecho_command
 from tests.support.servers import START_SECONDS, clean_env, require_program, skip_unless_ci
 
 RELEASE = "f7eaf6f"

@@ -15,8 +15,7 @@ import httpx2
 import pytest
 
 from app.local.postgres import Postgres
-from app.local.process import Child, wait_until
-from app.local.roles import antiecho_command
+from app.local.process import Child, antiecho_command, wait_until
 from app.local.valkey import Valkey
 
 START_SECONDS = 90

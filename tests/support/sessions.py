@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import httpx2
 
-from app.history.sessions import SessionRef
+from app.storage.repositories.sessions import SessionRef
 
 
 def http_client(base_url, **options):

@@ -3,9 +3,9 @@ import asyncio
 from redis.asyncio import Redis
 
 from app.services import Services
-from app.turns import writer
+from app.turns import commit as writer
 from app.turns.lock import lock_name
-from app.turns.requests import TurnRequest
+from app.turns.schemas import TurnRequest
 from tests.support.sessions import ok
 
 REPLY = "Your order left the warehouse this morning and should arrive on Friday."

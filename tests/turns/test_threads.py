@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from app.turns.errors import SessionBusy
-from app.turns.requests import CompleteRequest, Routing, TurnRequest
+from app.turns.schemas import CompleteRequest, Routing, TurnRequest
 from app.turns.submission import Submission
 from tests.context.samples import assistant, user
 from tests.support.sessions import eventually, ok, problem

@@ -8,8 +8,8 @@ import pytest
 
 from app import server
 from app.settings import Settings
-from app.storage.api_keys import create_key
 from app.storage.migrate import migrate
+from app.storage.repositories.api_keys import create_key
 from tests.support.servers import run_sql
 from tests.support.sessions import http_client
 

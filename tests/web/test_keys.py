@@ -4,8 +4,8 @@ from uuid import uuid4
 import pytest
 
 from app.errors import InvalidRequest
-from app.storage.api_keys import create_key, list_keys, revoke_key
-from app.web import keyring
+from app.storage.repositories.api_keys import create_key, list_keys, revoke_key
+from app.web import auth as keyring
 from app.web.auth import is_public
 from tests.support.sessions import SessionClient, eventually, ok, problem
 

@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.settings import Settings
-from app.web.body_limit import BodyLimit
+from app.web.body_limit import BodyLimit, ValueCounter
 from app.web.errors import TooManyLargeBodies, UploadStalled
-from app.web.json_values import ValueCounter
 from tests.support.sessions import SessionClient, eventually, ok, problem
 
 MEGABYTE = b" " * 1024 * 1024

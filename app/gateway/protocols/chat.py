@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.context.request import ToolChoice
+from app.context.schemas import ToolChoice
 from app.errors import Problem
 from app.gateway.protocols.base import (
     Fields,

@@ -60,7 +60,7 @@ class Summary(SQLModel, table=True):
 
 
 class IndexedTurn(SQLModel, table=True):
-    """A turn's chunks and the hashes of their words, packed as `app.memory.chunks` describes."""
+    """A turn's chunks and the hashes of their words, packed as `app.memory.recall.segments` describes."""
 
     __tablename__ = "indexed_turns"
     __table_args__ = (

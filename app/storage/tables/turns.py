@@ -9,7 +9,7 @@ from app.storage.tables.columns import Timestamp, column, conversation_reference
 
 
 class ConversationTurn(SQLModel, table=True):
-    """One node of a thread's tree. `app.history.rows.TurnRow` describes the columns."""
+    """One node of a thread's tree. `app.storage.rows.TurnRow` describes the columns."""
 
     __tablename__ = "conversation_turns"
     __table_args__ = (

@@ -1,0 +1,80 @@
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from app.messages.fields import RequestModel
+from app.policy import RetentionDays
+from app.retention.cleanup import CleanupJob, get_cleanup, start_cleanup
+from app.storage.paging import Page, Paging
+from app.storage.repositories import jobs as backlog
+from app.turns.reading import timestamp
+from app.web.calls import KeyHeader, idempotency_key, services_of
+from app.web.responses import JsonResponse, write_response
+from app.web.routing import json_router
+
+router = json_router("Operations", prefix="/api/admin")
+
+
+class CleanupRequest(RequestModel):
+    retention_days: RetentionDays | None = Field(
+        None, description="Archive sessions idle for this long; 0 means all. Default: each session's policy."
+    )
+    dry_run: bool = False
+
+
+@router.post("/cleanup", status_code=202, response_model=CleanupJob)
+async def clean_up(request: Request, body: CleanupRequest | None = None, key: KeyHeader = None) -> Response:
+    """Has a worker erase expired forgets and archive idle sessions, of all tenants. Needs an admin key."""
+    services, body = services_of(request), body or CleanupRequest()
+    job, replayed = await start_cleanup(
+        services.database, body.retention_days, body.dry_run, idempotency_key(key)
+    )
+    services.nudger.nudge()
+    response = write_response(job, replayed, 202)
+    response.headers["Location"] = f"/api/admin/jobs/{job['id']}"
+    return response
+
+
+@router.get("/jobs/{job_id}", response_model=CleanupJob)
+async def get_job(request: Request, job_id: str) -> Response:
+    """A cleanup's status, and its report so far. Needs an admin key."""
+    return JsonResponse(await get_cleanup(services_of(request).database, job_id))
+
+
+class ParkedJobJson(TypedDict):
+    id: int
+    kind: str
+    tenant: str | None
+    session_id: str | None
+    error: str
+    parked_at: str
+
+
+class RetryRequest(RequestModel):
+    ids: list[Annotated[int, Field(ge=1, lt=2**63)]] | None = Field(
+        None, max_length=1000, description="Default: every parked job."
+    )
+
+
+class Retried(TypedDict):
+    retried: list[int]
+
+
+@router.get("/parked-jobs", response_model=Page[ParkedJobJson])
+async def list_parked_jobs(request: Request, paging: Annotated[Paging, Query()]) -> Response:
+    """Jobs of all tenants that failed too often. Needs an admin key."""
+    database = services_of(request).database
+    jobs = await backlog.page_of_parked_jobs(database, paging.sql("jobs.id", "$2"), paging.bound)
+    items = [job._asdict() | {"parked_at": timestamp(job.parked_at)} for job in jobs]
+    return JsonResponse(paging.page(items, [job.id for job in jobs]))
+
+
+@router.post("/parked-jobs/retry", response_model=Retried)
+async def retry_parked_jobs(request: Request, body: RetryRequest) -> Response:
+    """Queues them again, and names those that were parked. Needs an admin key."""
+    services = services_of(request)
+    retried = await backlog.retry_parked(services.database, body.ids)
+    services.nudger.nudge()
+    return JsonResponse({"retried": retried})

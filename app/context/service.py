@@ -1,0 +1,174 @@
+"""Builds the next prompt of a branch: system, summary, recent turns, recalled excerpts, newest input."""
+
+import asyncio
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from uuid import UUID
+
+from prometheus_client import Counter
+
+from app.context.compaction import last_checkpoint
+from app.context.draft import Draft
+from app.context.entries import Entry
+from app.context.errors import BudgetTooSmall, HeadKeepsMoving
+from app.context.plan import Plan, plan_window
+from app.context.reminders import Reminders
+from app.context.schemas import Context, ContextRequest, Report
+from app.context.tail import Copies, Tail
+from app.embeddings.service import EmbeddingService
+from app.memory.errors import BranchMoved
+from app.messages import codec
+from app.messages.images import images_of, parts_of
+from app.messages.models import DEFAULT_MODEL, ModelFamily, family_of
+from app.messages.shapes import Message, role_of
+from app.messages.tokens import message_tokens
+from app.messages.vocabulary import encoding_for, is_loaded
+from app.offload import run_sized
+from app.policy import Policy
+from app.storage.branch import Branch
+from app.storage.database import Database
+from app.storage.history import History
+from app.storage.repositories.images import with_images
+from app.storage.repositories.sessions import find_ref
+from app.storage.repositories.threads import branch_at
+
+_FRAMING_AT_MOST = 32  # of a message or a call, beyond what the bytes of its JSON cover
+
+_ATTEMPTS = 5
+_MESSAGE_WEIGHT = 128  # the work of bounding a message's tokens, in bytes of text
+_TOKENS = Counter("antiecho_context_tokens", "Prompt tokens before and after compaction.", ["stage"])
+_TOKENS_BEFORE, _TOKENS_AFTER = _TOKENS.labels("before"), _TOKENS.labels("after")
+
+
+def is_within_counts(messages: Sequence[Message], policy: Policy) -> bool:
+    """The default for `max_images` is for compaction. Only a limit that was set makes a history too long."""
+    history = [message for message in messages if role_of(message) != "system"]
+    if len(history) > (policy.max_messages or len(history)):
+        return False
+    return "max_images" not in policy.model_fields_set or (
+        sum(len(images_of(message)) for message in history) <= policy.max_images
+    )
+
+
+def if_surely_fitting(draft: Draft, messages: list[Message]) -> Context | None:
+    """Reads nothing. The count that it reports takes the stored turns' tokens for those of their copies."""
+    room = draft.budget - draft.fixed_tokens
+    bound = 0
+    for message in messages:
+        bound += 0 if role_of(message) == "system" else _most_tokens(message, draft.family)
+        if bound > room:
+            return None
+    return _as_context(draft, messages, min(bound, round(draft.end_position * draft.family.margin)))
+
+
+def if_fitting(draft: Draft, messages: list[Message], stored: Sequence[Entry]) -> Context | None:
+    """`stored` are the entries of the whole branch."""
+    tokens = sum(entry.tokens for entry in stored) + draft.input_tokens
+    return _as_context(draft, messages, tokens) if draft.fixed_tokens + tokens <= draft.budget else None
+
+
+def _most_tokens(message: Message, family: ModelFamily) -> int:
+    """No token is shorter than a byte. The size of an attachment says nothing of its cost, though."""
+    if any("text" not in part for part in parts_of(message)):
+        return message_tokens(message, family)
+    framing = _FRAMING_AT_MOST * (1 + len(message.get("tool_calls") or ()))
+    return math.ceil((len(codec.encode(message)) + framing) * family.margin)
+
+
+def _as_context(draft: Draft, messages: list[Message], history_tokens: int) -> Context:
+    tokens = draft.fixed_tokens + history_tokens
+    return Context(
+        messages, tokens, draft.budget, Report(tokens_before=tokens, exact_count=draft.family.exact)
+    )
+
+
+class ContextWindowManager:
+    """It writes nothing, and holds no connection while it computes."""
+
+    def __init__(self, database: Database, history: History, embeddings: EmbeddingService) -> None:
+        self._database = database
+        self._history = history
+        self._reminders = Reminders(history, embeddings)
+
+    async def build(
+        self,
+        branch: Branch,
+        request: ContextRequest,
+        input: list[Message],
+        *,
+        leave_out_replies_of: Collection[UUID] = (),
+        leave_out_input: Collection[int] = (),
+        copies: Copies | None = None,
+        if_it_fits: list[Message] | None = None,
+    ) -> Context:
+        """`input` comes last. The caller has already resolved the request's own `input` and `turn_id`.
+
+        `if_it_fits` is the caller's own rendering of the whole prompt. That very list comes back if it fits.
+        """
+        if if_it_fits is not None and not is_within_counts(if_it_fits, branch.policy):
+            if_it_fits = None
+        vocabulary = family_of(request.model or DEFAULT_MODEL).vocabulary
+        if not is_loaded(vocabulary):
+            await asyncio.to_thread(encoding_for, vocabulary)
+        size = len(codec.encode([input, request.system, request.tools, request.response_format]))
+        for _ in range(_ATTEMPTS):
+            draft = await run_sized(size, partial(Draft, branch, request, input))
+            draft.input = [entry for entry in draft.input if entry.index not in leave_out_input]
+            try:
+                context = await self._build(draft, size, leave_out_replies_of, copies or {}, if_it_fits)
+            except BranchMoved:
+                branch = await self._found_again(branch)
+                continue
+            _TOKENS_BEFORE.inc(context.report.tokens_before)
+            _TOKENS_AFTER.inc(context.tokens)
+            return context
+        raise HeadKeepsMoving
+
+    async def _build(
+        self,
+        draft: Draft,
+        input_size: int,
+        muted: Collection[UUID],
+        copies: Copies,
+        whole: list[Message] | None,
+    ) -> Context:
+        if whole is not None:
+            size = input_size + _MESSAGE_WEIGHT * len(whole)
+            if context := await run_sized(size, partial(if_surely_fitting, draft, whole)):
+                return context
+        query = self._reminders.early_query(draft)
+        tail = Tail(self._history, draft.branch, draft.family, copies)
+        # The share of recall depends on what the tail holds, and the length of the tail on that share.
+        limits = None
+        while limits != (limits := draft.limits(tail.entries)):
+            checkpoint = last_checkpoint(draft.end_position, limits, draft.family.margin)
+            await tail.reach(checkpoint, limits)
+        if whole is not None and tail.is_complete and (context := if_fitting(draft, whole, tail.entries)):
+            return context
+        plan = await run_sized(
+            tail.size + input_size, partial(plan_window, tail, draft.input, limits, checkpoint, muted)
+        )
+        if plan.tokens > limits.room:
+            raise BudgetTooSmall(draft.fixed_tokens + plan.tokens, draft.budget)
+        notes = await self._reminders.notes_for(draft, plan, query or draft.query(tail.entries), muted)
+        context = draft.finished(plan, notes)
+        await self._load_images(draft.branch, plan, context)
+        return context
+
+    async def _load_images(self, branch: Branch, plan: Plan, context: Context) -> None:
+        if any(entry.image_tokens and entry.node for entry in plan.entries):
+            stored = [number for number, source in enumerate(context.report.sources) if source.turn_id]
+            loaded = await with_images(
+                self._database, branch.conversation_id, [context.messages[n] for n in stored]
+            )
+            for number, message in zip(stored, loaded, strict=True):
+                context.messages[number] = message
+
+    async def _found_again(self, branch: Branch) -> Branch:
+        """The same tip, after the head has moved. If the tip is erased by now, the head."""
+        ref = await find_ref(self._database, branch.conversation_id)
+        session = await self._history.session(ref, thread=branch.thread_id)
+        found = await branch_at(self._database, session, branch.tip_id)
+        return replace(found, ignored=found.ignored | branch.ignored) if found.tip else session.branch

@@ -1,0 +1,79 @@
+"""Finds an agent that goes through the same tool calls again, to the same results."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from app.echo.exchange import Exchange
+from app.echo.loops.run import Step
+
+MAX_CYCLE_STEPS = 5
+ROUNDS_ALLOWED = 2
+_MAX_CYCLE_CALLS = 50  # a step may make several calls at once
+_MAX_JUDGED_CALLS = 100
+_MAX_COUNTED_ROUNDS = 20
+_RECENT_CALLS = 30
+
+
+class Loop(NamedTuple):
+    cycle: list[Step]  # the latest whole round
+    rounds: int
+    polling: bool  # still within its allowance
+
+
+def find_loop(steps: list[Step], turn: Exchange, allowances: Mapping[str, int]) -> Loop | None:
+    """The loop that the turn's calls continue. One beyond its allowance comes before one within."""
+    steps = [step for step in steps if step.task == steps[-1].task]
+    excused = None
+    for at in range(len(steps) - 1, max(len(steps) - 1 - _MAX_JUDGED_CALLS, 0), -1):
+        if steps[at].turn is not turn:
+            break
+        loop = _cycle_before(steps, at, allowances) or _rut_before(steps, at, allowances)
+        if loop is None or _moves_on(steps, at):
+            continue
+        if not loop.polling:
+            return loop
+        excused = excused or loop
+    return excused
+
+
+def _cycle_before(steps: list[Step], at: int, allowances: Mapping[str, int]) -> Loop | None:
+    for length in range(1, min(_MAX_CYCLE_CALLS, at // ROUNDS_ALLOWED) + 1):
+        if steps[at - 1].batch - steps[at - length].batch >= MAX_CYCLE_STEPS:
+            break
+        if not steps[at].repeats(steps[at - length]):
+            continue
+        cycle = steps[at - length : at]
+        allowed = _allowance(cycle, allowances)
+        start, first = at - 1, max(length, at - length * max(allowed, _MAX_COUNTED_ROUNDS))
+        while start >= first and steps[start].repeats(steps[start - length]):
+            start -= 1
+        rounds = 1 + (at - 1 - start) // length
+        if rounds >= ROUNDS_ALLOWED:
+            return Loop(cycle, rounds, polling=rounds < allowed)
+    return None
+
+
+def _rut_before(steps: list[Step], at: int, allowances: Mapping[str, int]) -> Loop | None:
+    """A call that has had one result three times, in no fixed rhythm, with nothing new tried since."""
+    recent = steps[max(at - _RECENT_CALLS, 0) : at]
+    same = [place for place, step in enumerate(recent) if step.call.signature == steps[at].call.signature]
+    if len(same) <= ROUNDS_ALLOWED or not steps[at].repeats(recent[same[-1]]):
+        return None
+    since = range(same[-1 - ROUNDS_ALLOWED] + 1, len(recent))
+    if _allowance(recent[since.start - 1 :], allowances) > ROUNDS_ALLOWED:
+        return None
+    if all(any(recent[place].repeats(step) for step in recent[:place]) for place in since):
+        return Loop([recent[same[-1]]], ROUNDS_ALLOWED + 1, polling=False)
+    return None
+
+
+def _allowance(cycle: list[Step], allowances: Mapping[str, int]) -> int:
+    return max(ROUNDS_ALLOWED, *(allowances.get(step.tool, 0) for step in cycle))
+
+
+def _moves_on(steps: list[Step], at: int) -> bool:
+    """Whether the same call got another result later in this turn: then the waiting was worth it."""
+    return any(
+        later.call.signature == steps[at].call.signature and later.results and not later.repeats(steps[at])
+        for later in steps[at + 1 :]
+    )

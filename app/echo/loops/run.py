@@ -1,0 +1,119 @@
+"""Reads turns as a run of steps: each call with its result, and where the user gave a new task."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from app.echo.asking import asks_once_more
+from app.echo.exchange import Exchange
+from app.echo.loops.steps import Answer, Call, Result
+from app.echo.loops.text_calls import is_labelled_error, is_labelled_result, sounds_like_person
+
+_UNSURE = ("command", "code")
+
+
+@dataclass(eq=False)
+class Step:
+    call: Call
+    turn: Exchange
+    batch: int
+    task: int  # rises each time that the user speaks
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def tool(self) -> str:
+        return self.call.call.name
+
+    def repeats(self, earlier: "Step") -> bool:
+        """The same call, with the same result if it has one yet."""
+        return (
+            self.tool == earlier.tool
+            and self.call.signature == earlier.call.signature
+            and bool(earlier.results)
+            and all(mine.same_as(theirs) for mine, theirs in zip(self.results, earlier.results, strict=False))
+        )
+
+
+def steps_in(turns: Sequence[Exchange]) -> list[Step]:
+    """Every call in order, real or written as text, with its result."""
+    run = _Run()
+    for turn in turns:
+        for event in turn.events:
+            if isinstance(event, list):
+                run.add_calls(event, turn)
+            elif isinstance(event, Answer):
+                run.add_answer()
+            elif event.call_id is None:
+                run.add_user_message(event)
+            else:
+                run.add_result(event.call_id, event)
+    return run.finish()
+
+
+class _Run:
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._open: list[Step] = []  # the latest calls, unless somebody has spoken since
+        self._waiting: dict[str, deque[Step]] = {}
+        self._task = 0
+        self._last_said: Result | None = None
+
+    def add_calls(self, calls: list[Call], turn: Exchange) -> None:
+        self._close()
+        if calls[0].form in _UNSURE and self._steps and not self._steps[-1].call.form:
+            return  # an agent that has real tools shows code to the user
+        batch = self._steps[-1].batch + 1 if self._steps else 0
+        self._open = [Step(call, turn, batch, self._task) for call in calls]
+        # Ids may be missing or used again, so a result answers the newest batch that has its id.
+        self._waiting.update({call.call.id: deque() for call in calls})
+        for step in self._open:
+            self._waiting[step.call.call.id].append(step)
+        # The order of calls that are made together is chance.
+        self._steps += sorted(self._open, key=lambda step: step.call.signature) if calls[1:] else self._open
+
+    def add_answer(self) -> None:
+        self._close()
+
+    def add_result(self, call_id: str, result: Result) -> None:
+        if unanswered := self._waiting.get(call_id) or self._waiting.get(""):
+            unanswered.popleft().results.append(result)
+
+    def add_user_message(self, message: Result) -> None:
+        """Many agents send results, screenshots and their own prompts in the user's name."""
+        unanswered = [step for step in self._open if not step.results]
+        if unanswered and not (self._is_unsure and sounds_like_person(message.text)):
+            for step in unanswered:
+                step.results.append(message)
+        elif self._open and (message.has_attachment or is_labelled_result(message.text)):
+            self._steps[-1].results.append(message)
+        elif unanswered or not (self._is_standing_prompt(message) or self._demands_a_call(message)):
+            self._close()
+            self._task += 1
+            self._last_said = message
+
+    def finish(self) -> list[Step]:
+        """A command that has no result yet is a step if the run has had results for such commands."""
+        if not any(step.call.form and step.results for step in self._steps):
+            self._close()
+        return self._steps
+
+    @property
+    def _is_unsure(self) -> bool:
+        return bool(self._open) and self._open[0].call.form in _UNSURE
+
+    def _is_standing_prompt(self, message: Result) -> bool:
+        """Such as a "Continue." that a framework adds after each result."""
+        is_same = self._last_said is not None and message.same_as(self._last_said)
+        return bool(self._open) and (not message.text or (is_same and not asks_once_more(message.text)))
+
+    def _demands_a_call(self, message: Result) -> bool:
+        """An agent that writes its calls as text gets an error for a reply with none, such as a stop."""
+        writes_calls = bool(self._steps) and self._steps[-1].call.form == "marked"
+        return writes_calls and not self._open and is_labelled_error(message.text)
+
+    def _close(self) -> None:
+        """A command that no output followed was an answer for the user."""
+        if self._is_unsure and not self._open[0].results:
+            del self._steps[-len(self._open) :]
+            self._waiting.pop("", None)
+        self._open = []

@@ -1,0 +1,167 @@
+"""Tool calls and results, reduced to what makes two of them the same."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from app.echo.lazy import lazy
+from app.echo.loops.text_calls import Form, without_framing, written_calls
+from app.echo.normalize import digest_of_normal
+from app.errors import InvalidRequest
+from app.messages import codec
+from app.messages.calls import ToolCall, answered_call_id, calls_of
+from app.messages.shapes import Message, role_of
+from app.messages.text import text_of
+
+_SEARCHED_CHARS = 50_000  # at each end of a result
+
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-]\d\d:?\d\d))?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_DAY = (
+    r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}"
+    rf"|(?:(?:mon|tue|wed|thu|fri|sat|sun),? )?(?:\d\d?[ /]{_MONTH}|{_MONTH} {{1,2}}\d\d?)(?:,?[ /]\d{{4}})?"
+)
+_MOMENT = rf"(?:(?:{_DAY})(?:[t ,_:]{{1,2}}| at ))?{_CLOCK}"
+_IS = r"""\\?["']?\s{0,3}[:=#]?\s{0,3}\\?["']?"""
+_UNIT = r"(?:_?(?:ms|s|sec|seconds|time|utc))?"
+_HAS_DIGIT = r"(?=[a-z-]{0,40}\d)"
+
+_VOLATILE = re.compile(
+    "|".join(
+        (
+            # A moment that the result is about, such as a cursor or the next free slot, stays.
+            rf"(?P<kept>(?:until|through|cursor|next|slot|\beta|depart|arriv|\bdue|position)\w{{0,12}}"
+            rf"{_IS}{_MOMENT})",
+            rf"(?:timestamp|\bts|time|\bnow|\bat|_at|edat|as of){_UNIT}{_IS}"
+            rf"(?:{_MOMENT}|1\d{{9,18}}(?:\.\d{{1,9}})?)",
+            rf"(?:timestamp|\bts|elapsed|latency|took|(?:duration|time)(?=_?ms)){_UNIT}{_IS}\d[\d.tz]{{0,24}}",
+            rf"\b(?:(?={_DAY})|(?=\d\d?:\d\d:\d\d)){_MOMENT}",
+            rf"(?:request|req|trace|correlation|span|ray|call|invocation)[-_ ]?(?:id|uuid)"
+            rf"{_IS}[\w.:=/+-]{{1,80}}",
+            rf"\b(?:req[-_]|(?:rid|req|nonce|traceparent){_IS}|request[ =](?=[\d-]{{0,20}}[a-z]))"
+            rf"{_HAS_DIGIT}[\w-]{{1,80}}",
+            r"\b(?:in|after) (?:\d{1,6}\.\d{1,9} ?(?:s|ms|secs?|seconds)|\d{1,6} ?ms)\b",
+            r"\bat 0x[0-9a-f]{6,16}|\[1\d{9,12}(?:\.\d{1,9})?\]",
+        )
+    )
+)
+_FAILURE = re.compile(
+    r"""(?:error|fail|exception)(?!\w{0,4}"\s?:\s?(?:null|false|0|\[\]|""))"""
+    r"|denied|not found|timed? ?out|unavailable|invalid|refused",
+    re.I,
+)
+_BARE_ID = re.compile(
+    r"\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b|\b1[5-9]\d{8}(?:\d{3}|\.\d{1,9})?\b"
+)
+
+_MAX_PARSED_CHARS = 200_000
+
+_SAYS_SOMETHING = re.compile(r"[^\W_]")
+
+
+def is_failure(result: str) -> bool:
+    return bool(_FAILURE.search(result, 0, 200))
+
+
+def without_volatile(result: str, *, failed: bool) -> str:
+    head, rest = result[:_SEARCHED_CHARS], result[_SEARCHED_CHARS:]
+    return _masked(head, failed) + rest[:-_SEARCHED_CHARS] + _masked(rest[-_SEARCHED_CHARS:], failed)
+
+
+def _masked(text: str, failed: bool) -> str:
+    masked = _VOLATILE.sub(lambda found: found["kept"] or "", text.lower())
+    # In a success, an id with no label may name something new. In a failure it names the request.
+    return _BARE_ID.sub("", masked) if failed else masked
+
+
+@dataclass(eq=False)
+class Call:
+    call: ToolCall
+    form: Form | None = None  # how it was written, if it came as text
+
+    @lazy
+    def signature(self) -> bytes:
+        return digest_of_normal(f"{self.call.name}\n{_in_key_order(self.call.arguments)}")
+
+
+@dataclass(eq=False)
+class Result:
+    """A tool's answer, or with no `call_id` a user message, which may be a result or a screenshot."""
+
+    call_id: str | None
+    message: Message
+
+    def same_as(self, other: "Result") -> bool:
+        return self._shown == other._shown or self._stable_digest == other._stable_digest
+
+    @lazy
+    def failed(self) -> bool:
+        return is_failure(self._shown)
+
+    @lazy
+    def has_attachment(self) -> bool:
+        return _is_more_than_text(_body_of(self.message))
+
+    @lazy
+    def text(self) -> str:
+        text = text_of(self.message)
+        return without_framing(text) if self.call_id is None else text
+
+    @lazy
+    def _shown(self) -> str:
+        return codec.as_text(_body_of(self.message)) if self.has_attachment else self.text
+
+    @lazy
+    def _stable_digest(self) -> bytes:
+        text = _in_key_order(self._shown)
+        stable = without_volatile(text, failed=self.failed)
+        # A result that is nothing but the time has changed when the time has.
+        return digest_of_normal(stable if _SAYS_SOMETHING.search(stable) else text)
+
+
+class Answer:
+    """The assistant spoke and called nothing."""
+
+
+Event = list[Call] | Result | Answer
+"""Calls that were made together, what came back, or words for the user."""
+
+
+def events_in(messages: list[Message]) -> list[Event]:
+    events: list[Event] = []
+    for message in messages:
+        if calls := [Call(call) for call in calls_of(message)]:
+            if events and isinstance(events[-1], list) and events[-1][0].form:
+                events[-1] = calls  # the text only announced them
+            elif events and isinstance(events[-1], list) and message.get("role") is None:
+                events[-1] += calls
+            else:
+                events.append(calls)
+        elif role_of(message) == "tool":
+            events.append(Result(answered_call_id(message), message))
+        elif role_of(message) == "user":
+            events.append(Result(None, message))
+        elif role_of(message) == "assistant" and (text := text_of(message).strip()):
+            written = written_calls(text)
+            events.append([Call(call, written.form) for call in written.calls] if written else Answer())
+    return events
+
+
+def _body_of(message: Message) -> Any:
+    return message.get("content", message.get("output"))
+
+
+def _is_more_than_text(body: Any) -> bool:
+    if isinstance(body, list):
+        return not all(isinstance(part, dict) and "text" in part for part in body)
+    return not isinstance(body, str | None)
+
+
+def _in_key_order(text: str) -> str:
+    text = text.strip() or "{}"
+    if len(text) > _MAX_PARSED_CHARS or text[0] not in "{[":
+        return text
+    try:
+        return codec.canonical(codec.parse(text)).decode()
+    except InvalidRequest:
+        return text

@@ -1,0 +1,143 @@
+"""Finds earlier replies that say the same in other words. Cheap stages go first, and most stop there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from app.echo.exchange import Exchange
+from app.echo.lazy import lazy
+from app.echo.near import likeness
+from app.echo.near.comparison import Comparison
+from app.echo.near.differences import difference
+from app.echo.near.statement import meaningful
+from app.echo.near.words import Word
+from app.echo.reply import Reply
+
+Replies = Sequence[tuple[Exchange, Reply]]
+"""Newest first."""
+
+MIN_PROBABILITY = 0.5
+MIN_PROBABILITY_BY_WORDS = 0.6
+# By words alone. The embedding model is asked only in between: it overturns no fitted pair outside.
+_HOPELESS, _CERTAIN = 0.4, 0.7
+_MAX_SCORE = 0.99  # 1 is for exact repeats
+_FREE_WORDS = 2
+_MAX_NEW_WORDS = 6
+_REBUILT_BELOW = 0.7
+_ROOT_LETTERS = 5
+_MAX_COMPARED = 3
+_MAX_OWN_CHARS = 12_000
+
+
+@dataclass
+class Suspect:
+    """An earlier reply that the new one may repeat."""
+
+    turn: Exchange
+    pair: Comparison
+
+    @lazy
+    def by_words(self) -> float:
+        if needs_model(self.pair):
+            return likeness.probability(likeness.word_features(self.pair))
+        # With nothing new in it, what counts is how much of the earlier reply it says again.
+        old, new = self.pair.old, self.pair.new
+        if self.pair.gained or (self.pair.lost and new.content and not self.pair.english):
+            return _foreign_score(self.pair)
+        said = meaningful(word for each in old.shared if not each.is_pleasantry for word in each.words)
+        kept = len(said) + len(old.content) - len(self.pair.lost)
+        return min(1.0, 0.25 + kept / (kept + len(self.pair.lost))) if kept >= 2 else 0.0
+
+
+class NearCheck:
+    """With a `threshold`, the similarity of the two texts decides in place of the fitted model."""
+
+    def __init__(self, earlier: Replies, reply: Reply, threshold: float | None) -> None:
+        self._threshold = threshold
+        pairs = ((turn, Comparison(old, reply)) for turn, old in _most_alike(earlier, reply))
+        suspects = (Suspect(turn, pair) for turn, pair in pairs if is_comparable(pair))
+        # The score rules out most pairs, at a fraction of what the search for a difference costs.
+        self.suspects = [each for each in suspects if self._may_match(each) and not difference(each.pair)]
+
+    def texts_to_embed(self) -> list[str]:
+        if self._threshold is None and any(suspect.by_words >= _CERTAIN for suspect in self.suspects):
+            return []
+        unsure = filter(self._is_unsure, self.suspects)
+        return list(dict.fromkeys(text for suspect in unsure for text in likeness.texts_of(suspect.pair)))
+
+    def matches(self, vectors: likeness.Vectors | None) -> list[tuple[Suspect, float]]:
+        """The repeated replies and their scores, best first."""
+        found = []
+        for suspect in self.suspects:
+            score, needed = self._score(suspect, vectors or {})
+            if (score := min(score, _MAX_SCORE)) >= needed:
+                found.append((suspect, score))
+        return sorted(found, key=lambda match: -match[1])
+
+    def _may_match(self, suspect: Suspect) -> bool:
+        return self._is_unsure(suspect) or suspect.by_words >= MIN_PROBABILITY_BY_WORDS
+
+    def _is_unsure(self, suspect: Suspect) -> bool:
+        return needs_model(suspect.pair) and (
+            self._threshold is not None or _HOPELESS < suspect.by_words < _CERTAIN
+        )
+
+    def _score(self, suspect: Suspect, vectors: likeness.Vectors) -> tuple[float, float]:
+        """The score, and the score that it takes."""
+        pair, threshold = suspect.pair, self._threshold
+        if not (self._is_unsure(suspect) and all(text in vectors for text in likeness.texts_of(pair))):
+            return suspect.by_words, max(MIN_PROBABILITY_BY_WORDS, threshold or 0)
+        if threshold is not None:
+            return likeness.cosine(pair, vectors), threshold
+        features = likeness.word_features(pair) | likeness.meaning_features(pair, vectors)
+        return likeness.probability(features), MIN_PROBABILITY
+
+
+def may_repeat(earlier: Reply, later: Reply) -> float:
+    """How much the two have of each other's words, from 0 to 2, or 0 if they are surely unrelated."""
+    if not earlier.is_whole or not later.ids <= earlier.ids:
+        return 0.0
+    kept, size = later.found_in(earlier), len(later.gist)
+    if not kept or size - kept > min(_FREE_WORDS + kept // 2, _MAX_NEW_WORDS + size // 10):
+        return 0.0
+    covered = earlier.found_in(later)
+    if len(earlier.gist) - covered > 2 * (_FREE_WORDS + covered):
+        return 0.0
+    return kept / size + covered / len(earlier.gist)
+
+
+def needs_model(pair: Comparison) -> bool:
+    return pair.english and bool(pair.old.content and pair.new.content)
+
+
+def is_comparable(pair: Comparison) -> bool:
+    """Two long texts with no sentence in common are more than an alignment can tell apart."""
+    return max(pair.old.own_chars, pair.new.own_chars) <= _MAX_OWN_CHARS
+
+
+def _most_alike(earlier: Replies, reply: Reply) -> list[tuple[Exchange, Reply]]:
+    alike = [(share, turn, old) for turn, old in earlier if (share := may_repeat(old, reply))]
+    alike.sort(key=lambda found: -found[0])
+    return [(turn, old) for _, turn, old in alike[:_MAX_COMPARED]]
+
+
+def _foreign_score(pair: Comparison) -> float:
+    """With no synonyms or model for the language, a reply counts only if it is made of the earlier's words.
+
+    Endings may differ, and a word may come in, once the sentence is built another way. In a sentence that
+    is otherwise the same, they mark a tense or a new fact.
+    """
+    if pair.english or not (pair.old.content and pair.new.content):
+        return 0.0
+    gained, lost = pair.gained, pair.lost
+    if pair.aligned_share < _REBUILT_BELOW:
+        gained, lost = _without_forms_of(gained, lost), _without_forms_of(lost, gained)
+    if gained and (lost or pair.aligned_share >= _REBUILT_BELOW or len(gained) > 0.2 * len(pair.new.content)):
+        return 0.0
+    return max(0.0, 1 - 2 * (len(lost) + len(gained)) / len(pair.old.content))
+
+
+def _without_forms_of(words: list[Word], others: list[Word]) -> list[Word]:
+    roots = {other.text[:_ROOT_LETTERS] for other in others if not other.capital}
+    return [
+        word for word in words if len(word.text) <= _ROOT_LETTERS or word.text[:_ROOT_LETTERS] not in roots
+    ]

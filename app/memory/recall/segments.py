@@ -1,0 +1,173 @@
+"""The recall index: a turn's chunks with their terms, and runs of turns laid out for searching."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self, TypeAlias
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.embeddings.embedder import Vectors
+from app.memory.text import spans_of, terms_of
+from app.messages.calls import calls_of
+from app.messages.shapes import Message, Role, role_of
+from app.messages.text import text_of
+from app.messages.tokens import count_text
+from app.storage.branch import TurnNode
+
+Spans: TypeAlias = NDArray[Any]
+
+ROLES: tuple[Role, ...] = ("user", "assistant", "tool", "system")
+SIGN_WORDS = 6
+SIGN_BITS = 64 * SIGN_WORDS
+# Stored as it is, so a change needs a migration. `signs` is the sign of the vector's first components.
+SPAN = np.dtype(
+    [
+        ("message", "<u4"),
+        ("start", "<u4"),
+        ("end", "<u4"),
+        ("tokens", "<u2"),
+        ("term_count", "<u2"),
+        ("role", "u1"),
+        ("has_vector", "?"),
+        ("signs", "<u8", SIGN_WORDS),
+    ]
+)
+TERM = np.dtype("<u4")
+
+_CHUNK_BYTES = 700
+_TERM_OVERLAP = 24  # a word or a pair of characters that a cut went through is still found
+
+Array = NDArray[Any]
+_POSITION_BITS = 32
+
+
+class Chunked(NamedTuple):
+    """`terms` holds the terms of one span after another."""
+
+    spans: Spans
+    terms: bytes
+
+
+def searchable_text(message: Message) -> str:
+    calls = (f"{call.name}({call.arguments})" for call in calls_of(message))
+    return "\n".join(text for text in (text_of(message), *calls) if text)
+
+
+def chunk(messages: Sequence[Message]) -> Chunked:
+    spans = []
+    terms = []
+    for index, message in enumerate(messages):
+        text, role = searchable_text(message), ROLES.index(role_of(message))
+        for start, end in spans_of(text, _CHUNK_BYTES):
+            ends_mid_word = text[end - 1].isalnum()
+            found = terms_of(text[start : end + _TERM_OVERLAP * ends_mid_word])
+            spans.append((index, start, end, count_text(text[start:end]), len(found), role, False, 0))
+            terms.append(np.fromiter(found, TERM).tobytes())
+    return Chunked(np.array(spans, SPAN), b"".join(terms))
+
+
+def signs_of(vectors: Vectors) -> NDArray[np.uint64]:
+    """48 bytes for each vector: enough to tell in memory which ones Postgres should compare exactly."""
+    bits = np.zeros((len(vectors), SIGN_BITS), bool)
+    bits[:, : vectors.shape[1]] = vectors[:, :SIGN_BITS] > 0
+    return np.packbits(bits, axis=1).view("<u8")
+
+
+def position_of(depth: Any, message: Any) -> Any:
+    """One number that sorts messages along a branch. Takes arrays too."""
+    return (depth << _POSITION_BITS) | message
+
+
+def split_position(position: int) -> tuple[int, int]:
+    return divmod(position, 1 << _POSITION_BITS)
+
+
+class PackedTurn(NamedTuple):
+    """`index_id` is 0 while Postgres has no vectors of the current model for the turn."""
+
+    node: TurnNode
+    index_id: int
+    spans: bytes
+    terms: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Chunks:
+    """One entry for each chunk, along the last axis."""
+
+    position: Array
+    start: Array
+    end: Array
+    tokens: Array
+    term_count: Array
+    role: Array
+    index_id: Array
+    ordinal: Array
+    has_vector: Array
+    signs: Array
+
+    def arrays(self) -> list[Array]:
+        return [getattr(self, column.name) for column in fields(self)]
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """`terms` is sorted, and `owners` gives the chunk that holds each."""
+
+    last: TurnNode
+    turn_count: int
+    awaited_turn_id: UUID | None
+    chunks: Chunks
+    terms: Array
+    owners: Array
+
+    def __len__(self) -> int:
+        return len(self.chunks.position)
+
+    @property
+    def memory(self) -> int:
+        return 4096 + sum(array.nbytes for array in (*self.chunks.arrays(), self.terms, self.owners))
+
+    @classmethod
+    def of(cls, turns: Sequence[PackedTurn]) -> Self:
+        spans = np.frombuffer(b"".join(turn.spans for turn in turns), SPAN)
+        counts = np.array([len(turn.spans) // SPAN.itemsize for turn in turns])
+        depths = np.repeat(np.array([turn.node.depth for turn in turns], np.int64), counts)
+        index_ids = np.repeat([turn.index_id for turn in turns], counts)
+        chunks = Chunks(
+            position=position_of(depths, spans["message"]),
+            index_id=index_ids,
+            ordinal=(np.arange(len(spans)) - np.repeat(np.cumsum(counts) - counts, counts)).astype(np.int32),
+            has_vector=spans["has_vector"] & (index_ids > 0),
+            signs=spans["signs"].T.copy(),
+            **{name: spans[name].copy() for name in ("start", "end", "tokens", "term_count", "role")},
+        )
+        terms = np.frombuffer(b"".join(turn.terms for turn in turns), TERM)
+        owners = np.repeat(np.arange(len(spans), dtype=np.int32), spans["term_count"])
+        awaited = next((turn.node.id for turn in reversed(turns) if not turn.index_id), None)
+        return cls(turns[-1].node, len(turns), awaited, chunks, *_sorted(terms, owners))
+
+    def followed_by(self, later: "Segment") -> "Segment":
+        columns = zip(self.chunks.arrays(), later.chunks.arrays(), strict=True)
+        return Segment(
+            later.last,
+            self.turn_count + later.turn_count,
+            later.awaited_turn_id or self.awaited_turn_id,
+            Chunks(*(np.concatenate(pair, axis=-1) for pair in columns)),
+            *_sorted(
+                np.concatenate([self.terms, later.terms]),
+                np.concatenate([self.owners, later.owners + len(self)]),
+            ),
+        )
+
+    def holders_of(self, terms: Array) -> list[Array]:
+        """For each term, the chunks that hold it."""
+        starts, ends = self.terms.searchsorted(terms), self.terms.searchsorted(terms, "right")
+        return [self.owners[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+
+def _sorted(terms: Array, owners: Array) -> tuple[Array, Array]:
+    order = terms.argsort(kind="stable")
+    return terms[order], owners[order]

@@ -1,0 +1,129 @@
+"""Moves the bodies of an idle session's completed turns into compressed blocks."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+from uuid import UUID
+
+from app.storage.database import Connection, Database
+from app.storage.history import CODEC, pack_block, unpack_block
+
+# Reading one turn unpacks its whole block, so blocks are small.
+_BLOCK_TURNS = 200
+_BLOCK_BYTES = 256 * 1024
+
+_DAYS = "coalesce($1::int, (c.policy->>'retention_days')::int, $2::int)"
+_IS_DUE = f"""
+    c.archived_at IS NULL AND (
+        {_DAYS} = 0
+        OR coalesce(c.last_turn_at, c.created_at) < now() - {_DAYS} * interval '24 h' AND NOT EXISTS (
+            SELECT FROM conversation_turns
+            WHERE conversation_id = c.id AND status = 'PROCESSING' AND lease_expires_at > now()
+        )
+    ) AND EXISTS (SELECT FROM conversation_turns WHERE conversation_id = c.id AND status = 'COMPLETED')
+"""
+_NEXT_BODIES = f"""
+    SELECT id, turn_number, stored, CASE WHEN before < {_BLOCK_BYTES} THEN body END AS body FROM (
+        SELECT *, sum(length(body)) OVER (ORDER BY turn_number) - length(body) AS before FROM (
+            SELECT id, turn_number, body, pg_column_size(body) AS stored FROM conversation_turns
+            WHERE conversation_id = $1 AND turn_number > $2 AND status = 'COMPLETED' AND body IS NOT NULL
+            ORDER BY turn_number LIMIT {_BLOCK_TURNS}
+        ) candidates
+    ) sized ORDER BY turn_number
+"""
+_SAVE_BLOCK = """
+    WITH block AS (INSERT INTO archive_blocks (conversation_id, codec, data) VALUES ($1, $2, $3) RETURNING id)
+    UPDATE conversation_turns SET body = NULL, archive_id = (SELECT id FROM block) WHERE id = ANY($4)
+"""
+
+
+class Retention(NamedTuple):
+    """`days` holds for all sessions. Without it, a session's own policy decides, and then `default_days`."""
+
+    days: int | None
+    default_days: int
+
+
+class Batch(NamedTuple):
+    turns: int
+    bytes_before: int
+    bytes_after: int
+    is_last: bool
+
+
+@asynccontextmanager
+async def changing(database: Database, conversation_id: int) -> AsyncIterator[Connection]:
+    """A transaction under the session's row lock. A write that was planned before it plans again."""
+    async with database.transaction() as connection:
+        await connection.execute(
+            "UPDATE conversations SET version = version + 1, shared_version = version + 1 WHERE id = $1",
+            conversation_id,
+        )
+        yield connection
+
+
+async def idle_sessions(database: Database, retention: Retention) -> list[int]:
+    found: list[int] = await database.fetchval(
+        f"SELECT ARRAY(SELECT id FROM conversations c WHERE {_IS_DUE} ORDER BY id)",
+        *retention,
+    )
+    return found
+
+
+async def archive_session(
+    database: Database, conversation_id: int, retention: Retention, *, dry_run: bool
+) -> AsyncIterator[Batch]:
+    """One block a transaction, so it may stop anywhere. It ends early if the session wakes up."""
+    after_number = 0
+    while True:
+        access = database.connection() if dry_run else changing(database, conversation_id)
+        async with access as connection:
+            due = f"SELECT {_IS_DUE} FROM conversations c WHERE id = $3"
+            if not await connection.fetchval(due, *retention, conversation_id):
+                return
+            candidates = await connection.fetch(_NEXT_BODIES, conversation_id, after_number)
+            rows = [row for row in candidates if row["body"] is not None]
+            bodies = {row["id"]: row["body"] for row in rows}
+            block = await asyncio.to_thread(pack_block, bodies) if bodies else b""
+            is_last = len(rows) == len(candidates) < _BLOCK_TURNS
+            if not dry_run:
+                await _save(connection, conversation_id, block, list(bodies), is_last)
+        yield Batch(len(rows), sum(row["stored"] for row in rows), len(block), is_last)
+        if is_last:
+            return
+        after_number = rows[-1]["turn_number"]
+
+
+async def prune_blocks(connection: Connection, conversation_id: int, block_ids: Sequence[int]) -> None:
+    """Takes out of these blocks every body that no turn points to any more."""
+    if not block_ids:
+        return
+    in_use = await connection.fetch(
+        "SELECT archive_id, array_agg(id) FROM conversation_turns"
+        " WHERE conversation_id = $1 AND archive_id = ANY($2) GROUP BY archive_id",
+        conversation_id,
+        block_ids,
+    )
+    unused = set(block_ids).difference(row["archive_id"] for row in in_use)
+    await connection.execute("DELETE FROM archive_blocks WHERE id = ANY($1)", list(unused))
+    for block_id, turn_ids in in_use:
+        old = await connection.fetchval("SELECT data FROM archive_blocks WHERE id = $1", block_id)
+        new = await asyncio.to_thread(_with_only, old, turn_ids)
+        await connection.execute("UPDATE archive_blocks SET data = $2 WHERE id = $1", block_id, new)
+
+
+async def _save(
+    connection: Connection, conversation_id: int, block: bytes, turn_ids: list[UUID], is_last: bool
+) -> None:
+    if turn_ids:
+        await connection.execute(_SAVE_BLOCK, conversation_id, CODEC, block, turn_ids)
+    if is_last:
+        await connection.execute(
+            "UPDATE conversations SET archived_at = now() WHERE id = $1", conversation_id
+        )
+
+
+def _with_only(block: bytes, turn_ids: Sequence[UUID]) -> bytes:
+    bodies = unpack_block(block)
+    return pack_block({turn_id: bodies[turn_id] for turn_id in turn_ids})

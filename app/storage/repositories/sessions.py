@@ -1,0 +1,176 @@
+"""A session as it stands at one version and as one of its threads sees it, read in one query."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+from uuid import UUID, uuid4
+
+from app.policy import Policy
+from app.storage.branch import Branch, node_columns, node_of
+from app.storage.database import Executor
+from app.storage.errors import SessionNotFound
+
+UNSAVED = 0
+"""The id of a session that has had no write. No row has it, so every read finds nothing."""
+
+
+class SessionRef(NamedTuple):
+    tenant: str
+    session_id: str
+
+
+class ThreadOf(NamedTuple):
+    turn_id: UUID
+
+
+WhichThread = UUID | str | ThreadOf | None
+"""A thread's id, its name, one of its turns, or None for the thread that holds the session's head."""
+
+
+class OpenTurn(NamedTuple):
+    id: UUID
+    is_live: bool
+
+
+class SeenKey(NamedTuple):
+    fingerprint: bytes
+    turn_id: UUID | None
+    response: bytes | None
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """`branch`, `open_turn` and `waiter_ids` are one thread's. That thread is stored with its first turn."""
+
+    ref: SessionRef
+    branch: Branch
+    now: datetime
+    version: int = 0
+    thread_name: str | None = None
+    is_thread_saved: bool = False
+    head_thread_id: UUID | None = None
+    next_number: int = 1
+    is_head_forgotten: bool = False
+    open_turn: OpenTurn | None = None
+    waiter_ids: tuple[int, ...] = ()
+    seen_key: SeenKey | None = None
+
+    @property
+    def id(self) -> int:
+        return self.branch.conversation_id
+
+    @property
+    def thread_id(self) -> UUID:
+        return self.branch.thread_id
+
+    @property
+    def policy(self) -> Policy:
+        return self.branch.policy
+
+    @property
+    def visible_head_id(self) -> UUID | None:
+        """New turns go below a forgotten head, but it is no turn that a caller could name."""
+        return self.branch.tip.id if self.branch.tip and not self.is_head_forgotten else None
+
+    def require_saved(self) -> None:
+        if self.id == UNSAVED:
+            raise SessionNotFound
+
+    def in_new_thread(self) -> "Session":
+        """As seen from a thread that has no name and no turn yet."""
+        return replace(
+            self,
+            branch=Branch.active(self.id, uuid4(), self.version, self.policy, None, frozenset()),
+            thread_name=None,
+            is_thread_saved=False,
+            is_head_forgotten=False,
+            open_turn=None,
+            waiter_ids=(),
+        )
+
+
+_SESSION = f"""
+    SELECT {node_columns("head")}, c.id AS conversation_id, c.version, c.next_number, now(),
+        c.head_thread_id, th.id AS thread_id, th.name AS thread_name,
+        greatest(c.shared_version, th.version) AS branch_version,
+        nullif(c.policy, '{{}}') AS policy, head.forget_id IS NOT NULL AS is_head_forgotten,
+        (SELECT turn_ids FROM ignore_sets WHERE id = head.ignore_set_id) AS ignored,
+        open.id AS open_id, open.lease_expires_at > now() AS open_is_live,
+        ARRAY(
+            SELECT id FROM waiters WHERE conversation_id = c.id AND thread_id = th.id AND expires_at > now()
+            ORDER BY id
+        ) AS line,
+        k.fingerprint, k.turn_id AS key_turn_id, k.response
+    FROM conversations c
+    LEFT JOIN LATERAL (SELECT * FROM threads WHERE {{thread}} LIMIT 1) th ON th.conversation_id = c.id
+    LEFT JOIN conversation_turns head ON head.id = th.head_id
+    LEFT JOIN conversation_turns open
+        ON open.conversation_id = c.id AND open.thread_id = th.id AND open.status = 'PROCESSING'
+    LEFT JOIN idempotency_keys k ON k.conversation_id = c.id AND k.digest = $3
+    WHERE c.tenant = $1 AND c.session_id = $2
+"""
+_BY_NAME = _SESSION.replace("{thread}", "conversation_id = c.id AND name = $4")
+_BY_ID = _SESSION.replace("{thread}", "id = coalesce($4, c.head_thread_id)")
+_BY_TURN = _SESSION.replace(
+    "{thread}",
+    "id = coalesce((SELECT thread_id FROM conversation_turns WHERE id = $4 AND conversation_id = c.id),"
+    " c.head_thread_id)",
+)
+
+
+async def load_session(
+    executor: Executor,
+    ref: SessionRef,
+    defaults: Policy,
+    key_digest: bytes | None = None,
+    thread: WhichThread = None,
+) -> Session:
+    name = thread if isinstance(thread, str) else None
+    if isinstance(thread, ThreadOf):
+        row = await executor.fetchrow(_BY_TURN, *ref, key_digest, thread.turn_id)
+    else:
+        row = await executor.fetchrow(_BY_ID if name is None else _BY_NAME, *ref, key_digest, thread)
+    if row is None:
+        branch = Branch.active(UNSAVED, uuid4(), 0, defaults, None, frozenset())
+        return Session(ref, branch, datetime.now(UTC), thread_name=name)
+    branch = Branch.active(
+        conversation_id=row["conversation_id"],
+        thread_id=row["thread_id"] or uuid4(),
+        version=row["branch_version"],
+        policy=defaults.overridden_by(row["policy"] or {}),
+        head=node_of(row) if row["id"] else None,
+        ignored=frozenset(row["ignored"] or ()),
+    )
+    return Session(
+        ref=ref,
+        branch=branch,
+        now=row["now"],
+        version=row["version"],
+        thread_name=row["thread_name"] or name,
+        is_thread_saved=row["thread_id"] is not None,
+        head_thread_id=row["head_thread_id"],
+        next_number=row["next_number"],
+        is_head_forgotten=row["is_head_forgotten"],
+        open_turn=OpenTurn(row["open_id"], row["open_is_live"]) if row["open_id"] else None,
+        waiter_ids=tuple(row["line"]),
+        seen_key=SeenKey(row["fingerprint"], row["key_turn_id"], row["response"])
+        if row["fingerprint"]
+        else None,
+    )
+
+
+async def in_thread(executor: Executor, session: Session, thread: WhichThread) -> Session:
+    """The session as another thread sees it.
+
+    It keeps the version that was read first, so a write is refused if that thread has changed since then.
+    """
+    if thread == session.thread_id:
+        return session
+    seen = await load_session(executor, session.ref, session.policy, thread=thread)
+    return replace(seen, version=session.version, seen_key=session.seen_key)
+
+
+async def find_ref(executor: Executor, conversation_id: int) -> SessionRef:
+    """For jobs, which carry only the id. Conversations are never deleted."""
+    rows = await executor.fetch("SELECT tenant, session_id FROM conversations WHERE id = $1", conversation_id)
+    return SessionRef(*rows[0])

@@ -1,0 +1,188 @@
+"""A session as JSON Lines, as it stands at one moment and without what is forgotten."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager
+from tempfile import TemporaryFile
+from typing import IO, Any
+from uuid import UUID
+
+from app.messages import codec
+from app.storage.branch import Body
+from app.storage.database import Connection
+from app.storage.history import History
+from app.storage.repositories.sessions import Session, SessionRef
+from app.storage.rows import ROW_COLUMNS, TurnRow
+from app.transfer.schemas import FORMAT
+from app.turns.reading import sides_as_sent, timestamp
+
+_TURNS_PER_READ = 500
+_TOKENS_PER_READ = 500_000
+# JSON allows these raw, but many readers of lines split at them.
+_LINE_BREAKS = {letter.encode(): f"\\u{ord(letter):04x}".encode() for letter in "\x85\u2028\u2029"}
+
+_HEADER = """
+    SELECT policy,
+        (SELECT count(*) FROM conversation_turns WHERE conversation_id = c.id AND forget_id IS NULL)
+            AS turn_count
+    FROM conversations c WHERE id = $1
+"""
+_OTHER_THREADS = """
+    SELECT id, name, (SELECT id FROM conversation_turns WHERE id = threads.head_id AND forget_id IS NULL)
+    FROM threads WHERE conversation_id = $1 AND id <> $2
+        AND id IN (SELECT thread_id FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL)
+    ORDER BY position
+"""
+_PARENTS_FIRST = f"""
+    SELECT {ROW_COLUMNS} FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL
+    ORDER BY depth, turn_number
+"""
+
+_CHUNK_BYTES = 256 * 1024
+
+
+async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[bytes, None]:
+    """Holds a database connection until it ends, so give it to callers through `spooled`."""
+    async with (
+        history.database.connection() as connection,
+        connection.transaction(isolation="repeatable_read", readonly=True),
+    ):
+        session = await history.session(ref, via=connection)
+        session.require_saved()
+        yield _encoded([await _header(connection, session)])
+        lines = _TurnLines(history, connection, session)
+        cursor = await connection.cursor(_PARENTS_FIRST, session.id)
+        while records := await cursor.fetch(_TURNS_PER_READ):
+            for rows in _in_bounded_runs([TurnRow(**record) for record in records]):
+                yield await asyncio.to_thread(_encoded, await lines.of(rows))
+
+
+async def _header(connection: Connection, session: Session) -> dict[str, Any]:
+    (row,) = await connection.fetch(_HEADER, session.id)
+    threads = [
+        {"id": str(thread_id), "name": name, "head_id": head_id and str(head_id)}
+        for thread_id, name, head_id in await connection.fetch(_OTHER_THREADS, session.id, session.thread_id)
+    ]
+    return {
+        "format": FORMAT,
+        "version": 2 if threads else 1,
+        "session_id": session.ref.session_id,
+        "exported_at": timestamp(session.now),
+        "turn_count": row["turn_count"],
+        "head_id": session.visible_head_id and str(session.visible_head_id),
+        "policy": row["policy"],
+    } | ({"threads": threads} if threads else {})
+
+
+class _TurnLines:
+    def __init__(self, history: History, connection: Connection, session: Session) -> None:
+        self._history = history
+        self._connection = connection
+        self._session = session
+        self._ignore_set_of: dict[UUID | None, int | None] = {}  # of each turn so far
+
+    async def of(self, rows: Sequence[TurnRow]) -> list[dict[str, Any]]:
+        bodies = await self._history.bodies(rows, via=self._connection)
+        return [await self._line(row, bodies[row.id]) for row in rows]
+
+    async def _line(self, row: TurnRow, body: Body) -> dict[str, Any]:
+        self._ignore_set_of[row.id] = row.ignore_set_id
+        optional = {
+            "thread_id": None if row.thread_id == self._session.thread_id else str(row.thread_id),
+            "ignored_turn_ids": await self._own_flags(row),
+            "superseded_by": row.superseded_by and str(row.superseded_by),
+            **{
+                name: body.details.get(name) for name in ("echo", "metadata", "usage", "model", "fail_reason")
+            },
+            "cost_cents": row.cost_cents,
+            "processing_time_ms": row.processing_time_ms,
+            "created_at": timestamp(row.created_at),
+            "completed_at": row.completed_at and timestamp(row.completed_at),
+        }
+        return {
+            "id": str(row.id),
+            "turn_number": row.turn_number,
+            "parent_id": str(row.parent_id) if row.parent_id in self._ignore_set_of else None,
+            "status": row.status,
+            **await sides_as_sent(self._connection, self._session.id, row, body),
+        } | {name: value for name, value in optional.items() if value is not None}
+
+    async def _own_flags(self, row: TurnRow) -> list[str] | None:
+        if row.ignore_set_id == self._ignore_set_of.get(row.parent_id):
+            return None
+        ignored = await self._connection.fetchval(
+            "SELECT turn_ids FROM ignore_sets WHERE id = $1", row.ignore_set_id
+        )
+        return sorted(str(turn_id) for turn_id in ignored or () if turn_id in self._ignore_set_of)
+
+
+def _in_bounded_runs(rows: list[TurnRow]) -> Iterator[list[TurnRow]]:
+    """An image may be large for its tokens, so a turn with one ends a run."""
+    start = tokens = 0
+    for end, row in enumerate(rows, 1):
+        tokens += row.tokens
+        if tokens >= _TOKENS_PER_READ or row.image_hashes or end == len(rows):
+            yield rows[start:end]
+            start, tokens = end, 0
+
+
+def _encoded(lines: Sequence[dict[str, Any]]) -> bytes:
+    data = b"".join(codec.encode(line) + b"\n" for line in lines)
+    for raw, escaped in _LINE_BREAKS.items():
+        data = data.replace(raw, escaped)
+    return data
+
+
+@asynccontextmanager
+async def spooled(source: AsyncGenerator[bytes, None]) -> AsyncIterator[AsyncIterator[bytes]]:
+    """Enters once the source has given its first bytes, and raises what it raises before that."""
+    with TemporaryFile() as file:
+        spool = _Spool(file, source)
+        try:
+            await spool.has_more()
+            async with aclosing(spool.chunks()) as chunks:
+                yield chunks
+        finally:
+            await spool.stop()
+
+
+class _Spool:
+    def __init__(self, file: IO[bytes], source: AsyncGenerator[bytes, None]) -> None:
+        self._file = file
+        self._written = self._read = 0
+        self._changed = asyncio.Event()
+        self._filling = asyncio.create_task(self._fill(source))
+        self._filling.add_done_callback(lambda _: self._changed.set())
+
+    async def has_more(self) -> bool:
+        """The source's own timeouts bound this wait."""
+        while self._read == self._written:
+            if self._filling.done():
+                self._filling.result()
+                return False
+            self._changed.clear()
+            await self._changed.wait()
+        return True
+
+    async def chunks(self) -> AsyncGenerator[bytes, None]:
+        while await self.has_more():
+            size = min(_CHUNK_BYTES, self._written - self._read)
+            chunk = await asyncio.to_thread(os.pread, self._file.fileno(), size, self._read)
+            self._read += len(chunk)
+            yield chunk
+
+    async def stop(self) -> None:
+        self._filling.cancel()
+        await asyncio.gather(self._filling, return_exceptions=True)
+
+    async def _fill(self, source: AsyncGenerator[bytes, None]) -> None:
+        async with aclosing(source):
+            async for data in source:
+                await asyncio.to_thread(self._append, data)
+                self._written += len(data)
+                self._changed.set()
+
+    def _append(self, data: bytes) -> None:
+        self._file.write(data)
+        self._file.flush()

@@ -1,0 +1,160 @@
+"""Imports a file in two steps: all of it is read and checked, and then one transaction stores it."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import IO, TypeVar
+from uuid import UUID
+
+from app.errors import InvalidRequest, PayloadTooLarge
+from app.sessions.branches import save_ignore_set
+from app.sessions.service import set_policy
+from app.storage.branch import TurnNode
+from app.storage.database import Connection
+from app.storage.repositories.images import save_images
+from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
+from app.storage.repositories.sessions import Session, in_thread
+from app.storage.repositories.threads import activate, branch_at, create_thread, drop_empty_threads
+from app.storage.rows import TurnRow
+from app.transcripts.lines import Line, decoded_lines
+from app.transcripts.reader import read_transcript
+from app.transcripts.records import Record, records_in
+from app.transfer.errors import SessionNotEmpty
+from app.transfer.readers import EXPORT_MARKS, is_exported, stage_export, stage_transcript
+from app.transfer.staging import Staging
+from app.turns.commit import fail_lapsed_turn
+from app.turns.content import insert_turns
+from app.turns.errors import SessionBusy
+from app.turns.schemas import Outcome, count_of
+
+T = TypeVar("T")
+
+_HEADER_WITHIN_LINES = 8  # pretty-printed, a header spans several
+_BODIES_PER_VALUE = 4  # an exported turn holds two requests' text, and escapes may double that
+_HIGHEST_NUMBER = 2 * 10**9
+
+_NO_LONGER_FORGOTTEN = "DELETE FROM forgotten_messages WHERE conversation_id = $1 AND digest = ANY($2)"
+_ADD_TO_SESSION = """
+    UPDATE conversations SET turn_count = turn_count + $2, next_number = next_number + $3,
+        tokens = tokens + $4, cost_cents = cost_cents + $5, echoes = echoes + $6, archived_at = NULL,
+        last_turn_at = (SELECT max(created_at) FROM conversation_turns WHERE conversation_id = $1)
+    WHERE id = $1
+"""
+
+
+class MeteredFile:
+    """Reads from the file's start, and refuses to read more than `most_bytes` for one item."""
+
+    def __init__(self, file: IO[bytes], most_bytes: int) -> None:
+        file.seek(0)
+        self._file = file
+        self._most_bytes = most_bytes
+        self._pending = 0
+
+    def read(self, size: int, /) -> bytes:
+        if self._pending > self._most_bytes:
+            raise PayloadTooLarge(
+                f"Nothing was imported: one JSON value in the file is over {self._most_bytes:,} bytes. "
+                "Save it as JSON Lines, with one message a line, or raise ANTIECHO_MAX_BODY_BYTES."
+            )
+        data = self._file.read(size)
+        self._pending += len(data)
+        return data
+
+    def items(self, parsed: Iterable[T]) -> Iterator[T]:
+        for item in parsed:
+            self._pending = 0
+            yield item
+
+
+class Imported(Outcome):
+    turns: int
+    branches: int
+    head_id: str | None
+    system_messages_skipped: int
+
+
+def stage_file(file: IO[bytes], staging: Staging, max_body_bytes: int) -> None:
+    """Blocks, so it belongs in a thread."""
+    most_bytes = _BODIES_PER_VALUE * max_body_bytes
+    metered = MeteredFile(file, most_bytes)
+    lines = decoded_lines(metered)
+    opening = list(islice(metered.items(lines), _HEADER_WITHIN_LINES))
+    if any(isinstance(line, Line) and mark in line.text for line in opening for mark in EXPORT_MARKS):
+        records = metered.items(records_in(chain(opening, lines)))
+        if isinstance(first := next(records), Record) and is_exported(first):
+            return stage_export(first, records, staging)
+    metered = MeteredFile(file, most_bytes)
+    return stage_transcript(metered.items(read_transcript(metered)), staging)
+
+
+async def store_staged(connection: Connection, session: Session, staging: Staging) -> Imported:
+    """A transcript goes below the head. An export starts at the root, and brings its policy."""
+    if session.next_number + staging.last_number > _HIGHEST_NUMBER:
+        raise InvalidRequest("This session has used too many turn numbers. Import under a new session id.")
+    if session.open_turn and session.open_turn.is_live:
+        raise SessionBusy("A turn is open in this session. Import when it is completed or has failed.")
+    if session.open_turn:
+        await fail_lapsed_turn(connection, session.open_turn.id)
+    base = session.branch.tip
+    if staging.policy is not None:
+        if await connection.fetchval("SELECT turn_count FROM conversations WHERE id = $1", session.id):
+            raise SessionNotEmpty
+        await activate(connection, await branch_at(connection, session, None))
+        await set_policy(connection, session, staging.policy)
+        base = None
+    thread_ids = await _prepare_threads(connection, session, staging)
+    ignore_set_ids = [await save_ignore_set(connection, session.id, ids) for ids in staging.ignore_sets]
+    batches = staging.batches()
+    while batch := await asyncio.to_thread(next, batches, None):
+        for row, _ in batch.turns:
+            row.thread_id = thread_ids[row.thread_id]
+            row.turn_number += session.next_number - 1
+            row.ignore_set_id = None if row.ignore_set_id is None else ignore_set_ids[row.ignore_set_id]
+            if base:
+                _move_below(row, base)
+        await save_images(connection, session.id, batch.images)
+        await insert_turns(connection, session.id, batch.turns)
+        if session.next_number > 1:
+            digests = [digest for row, _ in batch.turns for digest in row.message_digests]
+            await connection.execute(_NO_LONGER_FORGOTTEN, session.id, digests)
+    totals = (staging.turn_count, staging.last_number, staging.tokens, staging.cost_cents, staging.echoes)
+    await connection.execute(_ADD_TO_SESSION, session.id, *totals)
+    await drop_empty_threads(connection, session.id)
+    await enqueue(connection, session.id, *AFTER_A_CHANGE)
+    return {
+        "success": True,
+        "message": f"Imported {count_of(staging.turn_count, 'turn')}.",
+        "turns": staging.turn_count,
+        "branches": await asyncio.to_thread(staging.count_branches),
+        "head_id": str(staging.head_id) if staging.head_id else None,
+        "system_messages_skipped": staging.system_messages,
+    }
+
+
+async def _prepare_threads(connection: Connection, session: Session, staging: Staging) -> dict[UUID, UUID]:
+    """Points the threads to their new heads. Returns the stored id of each staged one."""
+    if not session.is_thread_saved:
+        await create_thread(connection, session.id, session.thread_id, None)
+    stored_ids = {staging.head_thread_id: session.thread_id}
+    heads = [(session.thread_id, staging.head_id)]
+    for thread in staging.other_threads:
+        # A thread whose turns are all forgotten still has its name.
+        namesake = await in_thread(connection, session, thread.name) if thread.name else None
+        if namesake and namesake.is_thread_saved:
+            await activate(connection, await branch_at(connection, namesake, None))
+            stored_ids[thread.id] = namesake.thread_id
+        else:
+            await create_thread(connection, session.id, thread.id, thread.name)
+            stored_ids[thread.id] = thread.id
+        heads.append((stored_ids[thread.id], thread.head_id))
+    await connection.executemany("UPDATE threads SET head_id = $2 WHERE id = $1", heads)
+    return stored_ids
+
+
+def _move_below(row: TurnRow, base: TurnNode) -> None:
+    row.parent_id = row.parent_id or base.id
+    row.depth += base.depth
+    row.tokens_through += base.tokens_through
+    row.messages_through += base.messages_through
+    row.ignore_set_id = base.ignore_set_id

@@ -1,0 +1,252 @@
+"""Records or opens a turn, once for each key, and lets the holder of an open one complete, fail or keep it."""
+
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from app.echo.service import ResponseDeduplicationMiddleware
+from app.errors import InvalidRequest
+from app.messages import codec
+from app.offload import run_sized
+from app.settings import Settings
+from app.storage.branch import Body
+from app.storage.database import Connection, Executor
+from app.storage.history import History
+from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
+from app.storage.rows import TurnRow, require_row
+from app.turns.commit import Change, Plan, SessionWriter, TurnWrite
+from app.turns.completion import charge, complete_row, count_completed, judged_write, spend_details
+from app.turns.content import PreparedMessages
+from app.turns.errors import LeaseLost, TurnAlreadyCompleted
+from app.turns.inference import is_inferred, save_reply
+from app.turns.lock import IsAbandoned, MustWait, Waiter
+from app.turns.placement import branch_before
+from app.turns.previews import Previews
+from app.turns.reading import TurnResult
+from app.turns.schemas import EMPTY_TURN, CompleteRequest, FailRequest, Routing, TurnRequest
+from app.turns.submission import Submission
+
+_ADD_COST = """
+    WITH turn AS (
+        UPDATE conversation_turns SET cost_cents = coalesce(cost_cents, 0) + $3
+        WHERE conversation_id = $1 AND id = $2 RETURNING id
+    )
+    UPDATE conversations SET cost_cents = cost_cents + $3 WHERE id = $1 AND EXISTS (SELECT FROM turn)
+"""
+
+
+class TurnRecorder:
+    def __init__(
+        self,
+        settings: Settings,
+        history: History,
+        writer: SessionWriter,
+        echoes: ResponseDeduplicationMiddleware,
+        previews: Previews,
+    ) -> None:
+        self._settings = settings
+        self._history = history
+        self._writer = writer
+        self._echoes = echoes
+        self._previews = previews
+
+    async def submit(
+        self,
+        ref: SessionRef,
+        key: str | bytes,
+        request: TurnRequest,
+        is_abandoned: IsAbandoned | None = None,
+        *,
+        replays_context: bool = True,
+        routing: Routing | None = None,
+    ) -> TurnResult:
+        """`key` is the caller's Idempotency-Key, or the stored digest of one."""
+        database = self._history.database
+        digests = await database.digests()
+        content = request_content(request)
+        wait_seconds = request.wait_seconds if request.on_busy == "wait" else 0
+        waiter = Waiter(database, wait_seconds, self._settings.max_waiters_per_session, is_abandoned)
+        submission = Submission(
+            history=self._history,
+            echoes=self._echoes,
+            previews=self._previews,
+            digests=digests,
+            waiter=waiter,
+            request=request,
+            key_digest=key if isinstance(key, bytes) else digests.of(key),
+            fingerprint=digests.of(content),
+            size=len(content),
+            replays_context=replays_context,
+            routing=routing,
+            check_count=partial(check_message_count, self._settings),
+        )
+        try:
+            result = await self._write_when_free(ref, submission)
+        finally:
+            await waiter.leave()
+        if result.replayed:
+            await self._writer.count_replay(result.session)
+        elif request.output is not None:
+            count_completed(result.body)
+        return result
+
+    async def _write_when_free(self, ref: SessionRef, submission: Submission) -> TurnResult:
+        while True:
+            try:
+                return await self._writer.write_planned(
+                    ref, submission.plan, submission.key_digest, thread=submission.request.thread
+                )
+            except MustWait as busy:
+                await submission.waiter.wait(busy.session)
+
+
+def request_content(request: TurnRequest) -> bytes:
+    """What a key stands for. Its digest is stored as the fingerprint, so it must never change."""
+    parent = None if request.parent_id is None else str(request.parent_id)
+    thread = [] if request.thread is None else [request.thread]
+    return codec.canonical([request.input, request.output, parent, *thread])
+
+
+def check_message_count(settings: Settings, count: int) -> None:
+    if count > settings.max_messages_per_turn:
+        raise InvalidRequest(
+            f"A turn takes at most {settings.max_messages_per_turn} messages, and this one has {count}. "
+            "Split it, or raise ANTIECHO_MAX_MESSAGES_PER_TURN."
+        )
+
+
+class Leases:
+    def __init__(
+        self,
+        settings: Settings,
+        history: History,
+        writer: SessionWriter,
+        echoes: ResponseDeduplicationMiddleware,
+    ) -> None:
+        self._settings = settings
+        self._history = history
+        self._database = history.database
+        self._writer = writer
+        self._echoes = echoes
+
+    async def complete(
+        self,
+        ref: SessionRef,
+        turn_id: UUID,
+        request: CompleteRequest,
+        details: dict[str, Any] | None = None,
+        *,
+        caught_echo: bool = False,
+    ) -> TurnResult:
+        """`details` are kept in the turn's body. An `echo` there stands unless the output is one.
+
+        `caught_echo` counts the turn among the session's echoes, for a draft that was discarded.
+        """
+        check_message_count(self._settings, len(request.output))
+        digests = await self._database.digests()
+        size = len(codec.encode(request.output))
+        output = await run_sized(size, partial(PreparedMessages.of, request.output, digests))
+
+        async def plan(session: Session) -> Plan[TurnResult]:
+            row = await _held_row(self._database, session, turn_id, digests.of(request.lease_id))
+            opened = await self._history.body(row)
+            if row.status == "FAILED":
+                raise LeaseLost
+            if row.status == "COMPLETED":
+                if codec.canonical(opened.output) != codec.canonical(output.messages):
+                    raise TurnAlreadyCompleted
+                return Plan(TurnResult(session, row, opened, replayed=True))
+            if not opened.input and not output.messages:
+                raise InvalidRequest(f"{EMPTY_TURN}. Give an output, or fail the turn.")
+            branch = await branch_before(self._database, session, row)
+            complete_row(row, output, branch.tip, session.now)
+            row.revision += 1
+            body = Body(
+                opened.input, output.messages, opened.details | spend_details(request) | (details or {})
+            )
+            write = await judged_write(self._echoes, branch, row, body, request.on_echo)
+            write.is_echo |= caught_echo
+            charge(write, request)
+            change = Change(session, [write], output.images, branch=branch)
+            if is_inferred(ref) and output.message_digests:
+                change.then.append(partial(save_reply, row.id, output.message_digests[-1]))
+            return Plan(TurnResult(session, row, body), change)
+
+        result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id))
+        if result.replayed:
+            await self._writer.count_replay(result.session)
+        else:
+            count_completed(result.body)
+        return result
+
+    async def fail(
+        self,
+        ref: SessionRef,
+        turn_id: UUID,
+        request: FailRequest,
+        key: str | None = None,
+        *,
+        caught_echo: bool = False,
+    ) -> TurnResult:
+        """The key keeps a late retry from failing a later attempt under the same `lease_id`."""
+        digests = await self._database.digests()
+        lease_digest = digests.of(request.lease_id)
+        # In a space of its own, since a caller may send the key that opened the turn.
+        key_digest = None if key is None else digests.of(f"fail\0{turn_id}\0{key}")
+
+        async def plan(session: Session) -> Plan[TurnResult]:
+            if session.seen_key:
+                row = await require_row(self._database, session.id, turn_id)
+                return Plan(TurnResult(session, row, await self._history.body(row), replayed=True))
+            row = await _held_row(self._database, session, turn_id, lease_digest)
+            opened = await self._history.body(row)
+            if row.status == "COMPLETED":
+                raise TurnAlreadyCompleted
+            if row.status == "FAILED":
+                return Plan(TurnResult(session, row, opened, replayed=True))
+            row = replace(row, status="FAILED", revision=row.revision + 1)
+            details = opened.details | spend_details(request) | {"fail_reason": request.reason}
+            body = Body(opened.input, [], details)
+            write = TurnWrite(row, body, body.encode(), is_echo=caught_echo)
+            charge(write, request)
+            return Plan(TurnResult(session, row, body), Change(session, [write], spent_key=key_digest))
+
+        return await self._writer.write_planned(ref, plan, key_digest, thread=ThreadOf(turn_id))
+
+    async def add_cost(self, ref: SessionRef, turn_id: UUID, cents: float) -> None:
+        """What a holder spent on a turn that it has lost. An erased turn has no account left."""
+
+        async def add(connection: Connection, session: Session) -> None:
+            await connection.execute(_ADD_COST, session.id, turn_id, cents)
+
+        await self._writer.write_to_turn(ref, turn_id, add)
+
+    async def heartbeat(self, ref: SessionRef, turn_id: UUID, lease_id: str) -> TurnResult:
+        lease_digest = (await self._database.digests()).of(lease_id)
+
+        async def renew(connection: Connection, session: Session) -> TurnResult:
+            row = await _held_row(connection, session, turn_id, lease_digest)
+            if row.status != "PROCESSING":
+                raise TurnAlreadyCompleted if row.status == "COMPLETED" else LeaseLost
+            row.lease_expires_at = session.now + timedelta(seconds=row.lease_seconds or 0)
+            await connection.execute(
+                "UPDATE conversation_turns SET lease_expires_at = $2 WHERE id = $1",
+                row.id,
+                row.lease_expires_at,
+            )
+            return TurnResult(session, row, await self._history.body(row, via=connection), lease_id=lease_id)
+
+        return await self._writer.write_to_turn(ref, turn_id, renew)
+
+
+async def _held_row(executor: Executor, session: Session, turn_id: UUID, lease_digest: bytes) -> TurnRow:
+    """A lease that ran out still holds its turn, until another write takes its thread."""
+    session.require_saved()
+    row = await require_row(executor, session.id, turn_id)
+    if row.opened_at is None and row.status == "COMPLETED":
+        raise TurnAlreadyCompleted
+    if row.lease_digest != lease_digest:
+        raise LeaseLost
+    return row
