@@ -47,7 +47,7 @@ def describe_invalid(errors: Sequence[Mapping[str, Any]], *within: str) -> str:
         )
         if error["type"] == "extra_forbidden":
             sentences.append(f"`{name}` is not a known field; remove it or check its spelling.")
-        elif error["type"] == "model_type":  # Pydantic's own message names a Python class
+        elif error["type"] in ("model_type", "model_attributes_type"):  # Pydantic's words are about Python
             sentences.append(f"`{name or 'body'}`: must be an object.")
         else:
             sentences.append(f"`{name or 'body'}`: {error['msg'].removeprefix('Value error, ')}.")

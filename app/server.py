@@ -15,7 +15,6 @@ from app.services import Services
 from app.settings import load_settings
 from app.web.install import install
 from app.web.responses import handle_problems
-from app.web.routing import StraightToJsonRoutes
 
 # Routes are tried in this order, so the busiest come first.
 _FRONT_DOORS = (
@@ -54,7 +53,6 @@ def create_app() -> FastAPI:
     )
     app.state.services = services
     handle_problems(app)
-    app.add_middleware(StraightToJsonRoutes, [turns.router, context.router])
     install(app, services)
     for module in _FRONT_DOORS:
         app.include_router(module.router)

@@ -83,7 +83,7 @@ async def is_alive() -> dict[str, str]:
 async def is_ready(request: Request) -> Response:
     """200 once Postgres answers. Requests are served without Redis or the embedding model."""
     services = services_of(request)
-    await services.database.execute("SELECT 1")
+    await services.database.ping()
     return JsonResponse(
         {
             "status": "ready",

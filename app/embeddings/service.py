@@ -11,11 +11,11 @@ from contextlib import suppress
 
 import numpy as np
 import structlog
+from cachetools import LRUCache
 
 from app.embeddings.backends import load_embedder
 from app.embeddings.embedder import Embedder, Vectors, readable_part
 from app.embeddings.errors import EmbedderUnavailable
-from app.lru import Lru
 from app.settings import Settings
 
 log = structlog.get_logger()
@@ -39,7 +39,7 @@ class EmbeddingService:
         self._ready = asyncio.Event()
         self._worth_no_wait = asyncio.Event()
         self._threads = ThreadPoolExecutor(_THREADS, "embed", initializer=_yield_to_the_event_loop)
-        self._cache: Lru[bytes, Vectors] = Lru(_CACHED_VECTORS)
+        self._cache: LRUCache[bytes, Vectors] = LRUCache(_CACHED_VECTORS)
 
     @property
     def available(self) -> bool:
@@ -82,8 +82,7 @@ class EmbeddingService:
             if computed is None:
                 return None
             for key, vector in zip(missing, computed, strict=True):
-                vectors[key] = vector.copy()
-                self._cache.put(key, vectors[key])
+                vectors[key] = self._cache[key] = vector.copy()
         return np.stack([vectors[key] for key in keys])
 
     async def close(self) -> None:

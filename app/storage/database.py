@@ -3,18 +3,21 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from typing import Any, TypeAlias, TypeVar
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 from urllib.parse import parse_qsl, quote, urlencode
 
 import asyncpg
 from pgvector.asyncpg import register_vector
 
-from app.errors import Problem, SetupError, StorageUnavailable
+from app.errors import SetupError, StorageUnavailable
 from app.settings import Settings
 from app.storage.digests import Digests
-from app.storage.pool import Connection as Connection
-from app.storage.pool import Pool
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
 
 _SCHEMES = ("postgres", "postgresql", "postgresql+asyncpg")
 _RENAMED = {"ssl": "sslmode"}
@@ -34,6 +37,7 @@ OUTAGES = (
     asyncpg.IdleInTransactionSessionTimeoutError,
 )
 _CLIENT_ERRORS = (asyncpg.InterfaceError, asyncpg.InternalClientError)
+_CONNECTION_ERRORS = (OSError, asyncpg.PostgresError, *_CLIENT_ERRORS)
 # A process that stalls inside a transaction must not hold a session's row for ever.
 _SESSION_SETTINGS = """
     SET jit = off;
@@ -42,6 +46,8 @@ _SESSION_SETTINGS = """
 
 T = TypeVar("T")
 
+_CLOSE_SECONDS = 5
+_IDLE_SECONDS = 300  # a firewall may drop an unused connection without a word
 _PATIENCE_SECONDS = 0.5
 _PROBE_SECONDS = 1.5
 
@@ -63,13 +69,38 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._dsn = asyncpg_dsn(settings.required("database_url"))
-        self._pool = Pool(self._connect, settings.pool_size)
+        self._pool: asyncpg.Pool[asyncpg.Record] | None = None
         self._digests: Digests | None = None
         self._behind_pooler: bool | None = None
         self._probing = asyncio.Lock()
 
-    def connection(self) -> "_Loan":
-        return _Loan(self._pool, self._settings.pool_wait_seconds)
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        """Nothing resets a connection between loans, so leave no session state on one."""
+        pool = self._pool or await self._open_pool()
+        try:
+            lent = await pool.acquire(timeout=self._settings.pool_wait_seconds)
+        except TimeoutError:
+            raise StorageUnavailable(
+                "No database connection came free in time. Retry with the same Idempotency-Key; "
+                "if it keeps happening, check Postgres or raise ANTIECHO_POOL_SIZE."
+            ) from None
+        except (*OUTAGES, asyncpg.InterfaceError) as error:
+            raise _unavailable(error) from error
+        connection = cast(Connection, lent)
+        try:
+            yield connection
+        except (*OUTAGES, *_CLIENT_ERRORS) as error:
+            if isinstance(error, _CLIENT_ERRORS) and _is_open(connection):
+                raise
+            if not isinstance(error, asyncpg.TransactionRollbackError):
+                await pool.expire_connections()  # the others are likely to be dead too
+            raise _unavailable(error) from error
+        finally:
+            try:
+                await pool.release(lent, timeout=_CLOSE_SECONDS)
+            except _CONNECTION_ERRORS:  # Postgres did not confirm that it cancelled the statement
+                await pool.expire_connections()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -92,31 +123,43 @@ class Database:
         async with self.connection() as connection:
             return await connection.execute(query, *args)
 
+    async def ping(self) -> None:
+        await self.execute("SELECT 1")
+
     async def digests(self) -> Digests:
         if self._digests is None:
             self._digests = Digests(await self.fetchval("SELECT value FROM secrets WHERE name = 'digests'"))
         return self._digests
 
     async def close(self) -> None:
-        await self._pool.close()
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            with suppress(*_CONNECTION_ERRORS):  # the pool then drops its connections
+                await asyncio.wait_for(pool.close(), _CLOSE_SECONDS)
 
-    async def _connect(self) -> Connection:
+    async def _open_pool(self) -> "asyncpg.Pool[asyncpg.Record]":
+        """It starts empty, so nothing here waits, and no two callers open one each."""
+        self._pool = await asyncpg.create_pool(
+            min_size=0,
+            max_size=self._settings.pool_size,
+            max_inactive_connection_lifetime=_IDLE_SECONDS,
+            connect=self._connect,
+            init=self._set_up,
+            reset=_skip_reset,
+        )
+        return self._pool
+
+    async def _connect(self, *_: Any, **pool_options: Any) -> Connection:
         async with self._probing:
             if self._behind_pooler is None:
                 self._behind_pooler = await _is_behind_pooler(self._dsn)
-        connection: Connection = await asyncpg.connect(
+        return await asyncpg.connect(
             self._dsn,
             timeout=CONNECT_SECONDS,
             command_timeout=self._settings.statement_timeout_seconds,
             statement_cache_size=0 if self._behind_pooler else 256,
             max_cached_statement_lifetime=0,
         )
-        try:
-            await self._set_up(connection)
-        except BaseException:
-            connection.terminate()
-            raise
-        return connection
 
     async def _set_up(self, connection: Connection) -> None:
         vector_schema = await connection.fetchval(
@@ -134,35 +177,15 @@ class Database:
 Executor: TypeAlias = Database | Connection
 
 
-class _Loan:
-    """Nothing resets a connection between loans, so leave no session state on one."""
+async def _skip_reset(connection: Connection) -> None:
+    """The default would cost each loan a query. The pool still rolls back an open transaction."""
 
-    def __init__(self, pool: Pool, wait_seconds: float) -> None:
-        self._pool = pool
-        self._wait_seconds = wait_seconds
 
-    async def __aenter__(self) -> Connection:
-        try:
-            self._connection = await self._pool.acquire(self._wait_seconds)
-        except TimeoutError:
-            raise StorageUnavailable(
-                "No database connection came free in time. Retry with the same Idempotency-Key; "
-                "if it keeps happening, check Postgres or raise ANTIECHO_POOL_SIZE."
-            ) from None
-        except (*OUTAGES, asyncpg.InterfaceError) as error:
-            raise _unavailable(error) from error
-        return self._connection
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or isinstance(error, Problem):
-            self._pool.release(self._connection)
-            return
-        is_outage = isinstance(error, OUTAGES) or (
-            isinstance(error, _CLIENT_ERRORS) and self._connection.is_closed()
-        )
-        await self._pool.discard(self._connection)
-        if is_outage:
-            raise _unavailable(error) from error
+def _is_open(connection: Connection) -> bool:
+    try:
+        return not connection.is_closed()
+    except asyncpg.InterfaceError:  # the pool takes a lost connection back at once
+        return False
 
 
 async def _is_behind_pooler(dsn: str) -> bool:
@@ -193,7 +216,7 @@ async def unless_silent(database: Database, work: Awaitable[T]) -> T:
 
 
 async def _answers(database: Database) -> bool:
-    probe = asyncio.create_task(database.execute("SELECT 1"))
+    probe = asyncio.create_task(database.ping())
     await asyncio.wait([probe], timeout=_PROBE_SECONDS)
     return not probe.cancel() and probe.exception() is None
 

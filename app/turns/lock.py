@@ -73,9 +73,9 @@ class MemoryLockService:
                 _WAITS.observe(monotonic() - started)
             yield
         finally:
-            # Also if the answer to SET never came. It needs no waiting: this process's next SET follows it.
+            # Also if the answer to SET never came. It needs no waiting: the next writer polls.
             if uses_redis:
-                self._redis.ask("EVAL", _RELEASE, 1, name, token)
+                self._redis.tell("EVAL", _RELEASE, 1, name, token)
             if is_first:
                 line.lock.release()
             line.writers -= 1

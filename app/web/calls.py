@@ -79,35 +79,22 @@ KeyHeader = Annotated[
 ]
 
 
-def key_header_of(request: Request) -> str | None:
-    return request.headers.get("idempotency-key")
-
-
 def reading_call(request: Request) -> SessionCall:
-    return SessionCall(request, services_of(request), _ref_in_path(request))
-
-
-def writing_call(request: Request) -> SessionCall:
-    ref = _ref_in_path(request)
-    return SessionCall(request, services_of(request), ref, idempotency_key(key_header_of(request)))
+    _check_encoding(request.scope["raw_path"])
+    return SessionCall(request, services_of(request), session_ref(request, request.path_params["sid"]))
 
 
 async def _reading(request: Request, sid: _SessionId) -> SessionCall:
-    """The further parameters, here and below, are for the OpenAPI document."""
+    """`sid`, here and below, is for the OpenAPI document."""
     return reading_call(request)
 
 
 async def _writing(request: Request, sid: _SessionId, key: KeyHeader = None) -> SessionCall:
-    return writing_call(request)
+    return reading_call(request)._replace(key=idempotency_key(key))
 
 
 Reading = Annotated[SessionCall, Depends(_reading)]
 Writing = Annotated[SessionCall, Depends(_writing)]
-
-
-def _ref_in_path(request: Request) -> SessionRef:
-    _check_encoding(request.scope["raw_path"])
-    return session_ref(request, request.path_params["sid"])
 
 
 def _check_encoding(raw_path: bytes) -> None:

@@ -1,13 +1,11 @@
 import asyncio
-from functools import partial
 
-import asyncpg
 import pytest
 
 from app.errors import StorageUnavailable
 from app.settings import Settings
+from app.storage import database as storage
 from app.storage.database import Database
-from app.storage.pool import Pool
 from tests.support.sessions import eventually
 
 BACKEND = "SELECT pg_backend_pid()"
@@ -76,12 +74,10 @@ async def test_a_connection_that_is_killed_while_idle_costs_no_request(make_data
     database = make_database()
     async with database.connection() as connection:
         killed = await connection.fetchval(BACKEND)
+        noticed = asyncio.Event()
+        connection.add_termination_listener(lambda _: noticed.set())
     await sql.execute("SELECT pg_terminate_backend($1)", killed)
-
-    async def has_noticed():
-        return connection.is_closed()
-
-    await eventually(has_noticed)
+    await asyncio.wait_for(noticed.wait(), 30)
     assert await database.fetchval(BACKEND) != killed
 
 
@@ -101,13 +97,34 @@ async def test_failed_attempts_to_connect_free_their_places(tmp_path):
             await database.fetchval("SELECT 1")
 
 
-async def test_a_connection_that_has_been_idle_too_long_is_closed(database_url):
-    pool = Pool(partial(asyncpg.connect, database_url), size=1, idle_seconds=0)
-    old = await pool.acquire(30)
-    pool.release(old)
-    new = await pool.acquire(30)
-    assert (old.is_closed(), new.is_closed()) == (True, False)
+async def test_a_connection_that_has_been_idle_too_long_is_closed(make_database, monkeypatch):
+    monkeypatch.setattr(storage, "_IDLE_SECONDS", 0.01)
+    database, closed = make_database(), asyncio.Event()
+    async with database.connection() as connection:
+        old = await connection.fetchval(BACKEND)
+        connection.add_termination_listener(lambda _: closed.set())
+    await asyncio.wait_for(closed.wait(), 30)
+    assert await database.fetchval(BACKEND) != old
 
-    await pool.close()
-    pool.release(new)
-    assert new.is_closed()
+
+async def test_a_connection_that_is_killed_inside_a_transaction_is_an_outage(make_database):
+    database = make_database()
+    with pytest.raises(StorageUnavailable):
+        async with database.transaction() as connection:
+            await connection.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+    await assert_is_whole(database)
+
+
+async def test_after_an_outage_no_older_connection_is_lent(make_database):
+    database = make_database()
+    async with database.connection() as one, database.connection() as other:
+        older = {await one.fetchval(BACKEND), await other.fetchval(BACKEND)}
+    with pytest.raises(StorageUnavailable):
+        await database.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+    newer = set(await asyncio.gather(*(database.fetchval(BACKEND) for _ in range(20))))
+    assert (len(newer), newer & older) == (2, set())
+
+
+async def test_a_loan_sends_no_query_of_its_own(make_database, sql):
+    backend = await make_database().fetchval(BACKEND)
+    assert await sql.fetchval("SELECT query FROM pg_stat_activity WHERE pid = $1", backend) == BACKEND

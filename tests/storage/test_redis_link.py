@@ -15,20 +15,21 @@ async def link(servers):
     await link.close()
 
 
-async def test_commands_run_in_order_and_each_gets_its_own_answer(link):
-    name = uuid4().hex
-    assert await asyncio.gather(*(link.ask("INCR", name) for _ in range(100))) == list(range(1, 101))
+async def test_each_of_many_commands_gets_its_own_answer(link):
+    answers = await asyncio.gather(*(link.ask("ECHO", number) for number in range(120)))
+    assert list(map(int, answers)) == list(range(120))
 
 
 async def test_a_caller_that_leaves_shifts_no_answer(link):
-    first, left, last = (link.ask("ECHO", word) for word in ("first", "left", "last"))
-    left.cancel()
-    assert [await first, await last] == [b"first", b"last"]
+    assert await link.ask("ECHO", "first") == b"first"
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(link.ask("BLPOP", "never filled", 60), 0.02)
+    assert await link.ask("ECHO", "last") == b"last"
 
 
 async def test_closing_sends_what_nobody_waits_for(link, servers):
     name = uuid4().hex
-    link.ask("SET", name, "sent")
+    link.tell("SET", name, "sent")
     await link.close()
     async with Redis.from_url(servers.redis.url) as redis:
         assert await redis.get(name) == b"sent"
@@ -43,7 +44,7 @@ async def test_a_connection_that_redis_closed_is_replaced_at_once(link, servers)
 
 @pytest.mark.parametrize("failing", [("NO_SUCH_COMMAND",), ("BLPOP", "never filled", 60)])
 async def test_after_an_error_or_a_hang_no_answer_goes_to_the_wrong_command(link, failing):
-    assert await asyncio.gather(link.ask(*failing), link.ask("ECHO", "behind")) == [UNREACHABLE] * 2
+    assert await link.ask(*failing) is UNREACHABLE
     assert link.is_resting
     assert await link.ask("ECHO", "later") == b"later"
     assert not link.is_resting
@@ -51,7 +52,7 @@ async def test_after_an_error_or_a_hang_no_answer_goes_to_the_wrong_command(link
 
 async def test_a_command_that_waits_behind_a_hang_is_still_sent(link):
     """Or a lock whose release waited there would stay until its TTL."""
-    hanging = link.ask("BLPOP", "never filled", 60)
+    hanging = asyncio.create_task(link.ask("BLPOP", "never filled", 60))
     await asyncio.sleep(0)
     assert await link.ask("ECHO", "behind") == b"behind"
     assert await hanging is UNREACHABLE
