@@ -1,7 +1,7 @@
 """Lines a client's whole history up with the stored turns, to learn what is new and where it belongs."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Self
 from uuid import UUID
@@ -10,38 +10,28 @@ from app.messages.identity import BLANK_IDENTITIES, identity_of
 from app.messages.shapes import Message, role_of
 from app.messages.text import text_of
 from app.offload import run_sized
-from app.storage.branch import Branch, visible_turns_sql
+from app.storage.branch import Branch
 from app.storage.database import Database
 from app.storage.digests import Digests
 from app.storage.history import History
+from app.storage.repositories.resent_histories import (
+    Rewrite,
+    StoredTurn,
+    end_of_branch,
+    forgotten_among,
+    known_rewrites,
+    turns_sharing,
+)
 from app.storage.repositories.sessions import UNSAVED
 from app.storage.rows import TurnRow, require_row
-from app.turns.alignment_match import Fit, Match, Resent, StoredTurn
-from app.turns.rewrites import Rewrite, is_rewrite, known_rewrites
+from app.turns.alignment_match import Fit, Match, Resent
+from app.turns.rewrites import is_rewrite
 
 FORGOTTEN_REPLY = "Done. I have forgotten this conversation."
 
 _LONGEST_KEPT_OPENING = 3  # messages that a trimming client keeps before its gap, such as the task
 _TELLING_MESSAGES = 8
 _MESSAGE_WEIGHT = 48  # the work of a message beside its text, in bytes of text
-
-_COLUMNS = ", ".join(f"t.{name}" for name in StoredTurn._fields)
-_TAIL = visible_turns_sql(_COLUMNS, "true", "ORDER BY depth DESC LIMIT $5")
-_OPENING = visible_turns_sql(_COLUMNS, "true", f"ORDER BY depth LIMIT {_LONGEST_KEPT_OPENING + 1}")
-_SHARING = f"""
-    SELECT {_COLUMNS} FROM conversation_turns t WHERE thread_id = $1 AND forget_id IS NULL AND (
-        message_digests[1] IN (SELECT unnest($2::bigint[]))
-        OR message_digests[cardinality(message_digests)] IN (SELECT unnest($2::bigint[]))
-    )
-"""
-_ANYWHERE = (
-    f"{_SHARING} AND on_path UNION ALL {_SHARING} AND NOT on_path AND status = 'COMPLETED' ORDER BY depth"
-)
-_GONE = """
-    SELECT ARRAY(
-        SELECT DISTINCT digest FROM forgotten_messages WHERE conversation_id = $1 AND digest = ANY($2)
-    )
-"""
 
 
 def is_forget_command(message: Message) -> bool:
@@ -153,9 +143,10 @@ class Search:
             match = await self._best()
         if (match and match.fit) or not self.branch.is_active or not self._messages:
             return match
-        wanted = list({*self._digests, *self.sent.blank, *(stored for _, stored in self._rewrites)})
-        rows = await self.history.database.fetch(_ANYWHERE, self.branch.thread_id, wanted)
-        self.turns = self._as_resent([StoredTurn(*row) for row in rows])
+        wanted = {*self._digests, *self.sent.blank, *(stored for _, stored in self._rewrites)}
+        self.turns = self._as_resent(
+            await turns_sharing(self.history.database, self.branch.thread_id, wanted)
+        )
         return await self._best()
 
     async def read_what_was_changed(self) -> None:
@@ -168,7 +159,7 @@ class Search:
             (each.turn_id, each.stored_digest): each.digest for each in rewrites if each.digest not in marks
         }
         stored = [each.stored_digest for each in rewrites]
-        gone = set(await database.fetchval(_GONE, conversation_id, digests + stored))
+        gone = await forgotten_among(database, conversation_id, digests + stored)
         gone |= {each.digest for each in rewrites if each.stored_digest in gone}
         self._gone_marks = gone & marks
         self.gone = gone.intersection(digests).difference(self.sent.blank)
@@ -199,12 +190,14 @@ class Search:
     async def tail(self) -> list[StoredTurn]:
         """The branch's last turns, oldest first: more than the history can hold, if there are so many."""
         if self._tail is None:
-            self._tail = (await self._on_branch(_TAIL, len(self._messages) + 1))[::-1]
+            limit = len(self._messages) + 1
+            self._tail = await end_of_branch(self.history.database, self.branch, limit, newest=True)
         return self._as_resent(self._tail)
 
     async def opening(self) -> list[StoredTurn]:
         if self._opening is None:
-            self._opening = await self._on_branch(_OPENING)
+            limit = _LONGEST_KEPT_OPENING + 1
+            self._opening = await end_of_branch(self.history.database, self.branch, limit, newest=False)
         return self._as_resent(self._opening)
 
     def continues(self, match: Match) -> bool:
@@ -330,13 +323,6 @@ class Search:
             turn._replace(message_digests=[resent((turn.id, each), each) for each in turn.message_digests])
             for turn in turns
         ]
-
-    async def _on_branch(self, query: str, *arguments: int) -> list[StoredTurn]:
-        if self.branch.tip is None:
-            return []
-        unflagged = replace(self.branch, ignored=frozenset())  # ignored turns line up like any other
-        rows = await self.history.database.fetch(query, *unflagged.sql_arguments, *arguments)
-        return [StoredTurn(*row) for row in rows]
 
     async def _best(self) -> Match | None:
         stored = sum(len(turn.message_digests) for turn in self.turns)

@@ -12,15 +12,7 @@ from functools import reduce
 from typing import NamedTuple
 from uuid import UUID
 
-
-class StoredTurn(NamedTuple):
-    id: UUID
-    parent_id: UUID | None
-    depth: int
-    turn_number: int
-    on_path: bool
-    messages_through: int
-    message_digests: list[int]
+from app.storage.repositories.resent_histories import StoredTurn
 
 
 class Fit(IntEnum):

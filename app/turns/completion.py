@@ -9,8 +9,8 @@ from app.echo.service import ResponseDeduplicationMiddleware
 from app.llm.prices import add_costs, list_price_cents
 from app.offload import run_sized
 from app.storage.branch import Body, Branch, TurnNode
+from app.storage.repositories.turns import TurnWrite
 from app.storage.rows import TurnRow
-from app.turns.commit import TurnWrite
 from app.turns.content import PreparedMessages
 from app.turns.errors import EchoRejected
 from app.turns.schemas import OnEcho, Spend

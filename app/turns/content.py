@@ -1,6 +1,5 @@
 """Everything that a turn's row derives from its messages."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Self
@@ -12,10 +11,10 @@ from app.messages.shapes import Message
 from app.messages.text import text_of
 from app.messages.tokens import count_messages
 from app.storage.branch import Body
-from app.storage.database import Connection
 from app.storage.digests import Digests
 from app.storage.repositories.images import take_images
-from app.storage.rows import ROW_FIELDS, TurnRow
+from app.storage.repositories.turns import insert_turns as insert_turns
+from app.storage.rows import TurnRow
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,15 +64,3 @@ def fill_row(row: TurnRow, sent: Body, digests: Digests) -> tuple[bytes, dict[by
         row.agent_response_hash = output.text_hash
         row.reply_hash = Exchange("", 0, given.messages, output.messages).reply_hash
     return Body(given.messages, output.messages, sent.details).encode(), given.images | output.images
-
-
-async def insert_turns(
-    connection: Connection, conversation_id: int, turns: Iterable[tuple[TurnRow, bytes]]
-) -> None:
-    await connection.copy_records_to_table(
-        "conversation_turns",
-        columns=["conversation_id", "body", *ROW_FIELDS],
-        records=[
-            (conversation_id, data, *(getattr(row, name) for name in ROW_FIELDS)) for row, data in turns
-        ],
-    )

@@ -7,7 +7,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from time import monotonic
 from uuid import UUID
@@ -19,6 +19,7 @@ from app.settings import Settings
 from app.storage.database import Database
 from app.storage.redis_link import UNREACHABLE, RedisLink
 from app.storage.repositories.sessions import Session, SessionRef
+from app.storage.repositories.waiters import drop_ticket, renew_ticket, take_ticket
 from app.turns.errors import SessionBusy
 
 _WAIT_SECONDS = 30
@@ -29,7 +30,6 @@ _UNLOCKED = Counter("antiecho_unlocked_writes", "Writes that went on under Postg
 
 IsAbandoned = Callable[[], Awaitable[bool]]
 
-_TICKET_SECONDS = 5
 _RENEW_SECONDS = 1.5
 _SHORTEST_PAUSE = 0.01
 _LONGEST_PAUSE_IN_FRONT = 0.1
@@ -107,14 +107,6 @@ class MustWait(Exception):
         self.session = session
 
 
-async def with_all_waiters(database: Database, session: Session) -> Session:
-    """For a request that waits for the whole session, and so stands behind the waiters of every thread."""
-    line = await database.fetchval(
-        "SELECT ARRAY(SELECT id FROM waiters WHERE conversation_id = $1 AND expires_at > now())", session.id
-    )
-    return replace(session, waiter_ids=tuple(line))
-
-
 class Waiter:
     """One request's place in the line. It takes a ticket only once it has to wait."""
 
@@ -140,14 +132,18 @@ class Waiter:
                 "Another turn is open in this session. Retry later, allow more `wait_seconds`, "
                 'use another `thread`, or set `on_busy` to "interrupt".'
             )
-        last_thread_id, self._thread_id = (
-            self._thread_id,
-            session.thread_id if session.is_thread_saved else None,
-        )
+        thread_id = session.thread_id if session.is_thread_saved else None
         if self._ticket is None:
-            await self._take_ticket(session)
-        elif monotonic() - self._renewed > _RENEW_SECONDS or self._thread_id != last_thread_id:
-            await self._renew_ticket()
+            self._renewed = monotonic()
+            self._ticket = await take_ticket(self._database, session.id, thread_id, self._max_waiters)
+        elif monotonic() - self._renewed > _RENEW_SECONDS or thread_id != self._thread_id:
+            self._renewed = monotonic()
+            await renew_ticket(self._database, self._ticket, thread_id)
+        if self._ticket is None:
+            raise SessionBusy(
+                f"{self._max_waiters} requests already wait for this session's open turn. Retry later."
+            )
+        self._thread_id = thread_id
         pause = min(_SHORTEST_PAUSE + waited / 20, _LONGEST_PAUSE_IN_FRONT) + 0.01 * self.ahead_in(session)
         await asyncio.sleep(min(pause, _LONGEST_PAUSE, self._seconds - waited))
         if self._is_abandoned and await self._is_abandoned():
@@ -156,34 +152,4 @@ class Waiter:
     async def leave(self) -> None:
         if self._ticket is not None:
             with suppress(StorageUnavailable):  # the ticket lapses by itself
-                await self._database.execute("DELETE FROM waiters WHERE id = $1", self._ticket)
-
-    async def _take_ticket(self, session: Session) -> None:
-        self._renewed = monotonic()
-        self._ticket = await self._database.fetchval(
-            f"""
-            WITH dead AS (
-                DELETE FROM waiters WHERE conversation_id = $1 AND expires_at < now() - interval '1 h'
-            )
-            INSERT INTO waiters (conversation_id, thread_id, expires_at)
-            SELECT $1, $3, now() + interval '{_TICKET_SECONDS} s'
-            WHERE (SELECT count(*) FROM waiters WHERE conversation_id = $1 AND expires_at > now()) < $2
-            RETURNING id
-            """,
-            session.id,
-            self._max_waiters,
-            self._thread_id,
-        )
-        if self._ticket is None:
-            raise SessionBusy(
-                f"{self._max_waiters} requests already wait for this session's open turn. Retry later."
-            )
-
-    async def _renew_ticket(self) -> None:
-        self._renewed = monotonic()
-        await self._database.execute(
-            f"UPDATE waiters SET thread_id = $2, expires_at = now() + interval '{_TICKET_SECONDS} s'"
-            " WHERE id = $1",
-            self._ticket,
-            self._thread_id,
-        )
+                await drop_ticket(self._database, self._ticket)

@@ -12,40 +12,15 @@ from app.storage.database import Executor
 from app.storage.errors import TurnErased
 from app.storage.history import History
 from app.storage.repositories.images import with_images
+from app.storage.repositories.resent_histories import threads_sharing
 from app.storage.repositories.sessions import UNSAVED, Session, in_thread
-from app.storage.repositories.threads import branch_at
+from app.storage.repositories.threads import branch_at, ignore_set, save_ignore_set
 from app.storage.rows import TurnRow, require_row
 from app.turns.alignment import Alignment, Search, SentHistory, align
 from app.turns.prompt import find_copies
 
 _TELLING_REPLIES = 32
-_MOST_THREADS_TRIED = 4
 _ANY_LENGTH = 2**31 - 1
-
-# A client may rewrite a turn's reply or the input before it, so either is enough to be tried, if the history
-# has room for the turn ($4). That spares a batch with shared examples from trying its other items.
-_THREADS_THAT_SHARE = f"""
-    SELECT th.id FROM (
-        SELECT id, thread_id, turn_number, cardinality(message_digests) <= $4 AS has_room,
-            message_digests[cardinality(message_digests)] = ANY($2)
-                AND message_digests[cardinality(message_digests) - 1] = ANY($3) AS is_whole
-        FROM conversation_turns
-        WHERE conversation_id = $1 AND status = 'COMPLETED' AND (
-            message_digests[cardinality(message_digests)] = ANY($2)
-            OR message_digests[cardinality(message_digests) - 1] = ANY($3)
-        )
-    ) t JOIN threads th ON th.id = t.thread_id AND th.name IS NULL
-    WHERE is_whole OR has_room GROUP BY th.id
-    ORDER BY count(*) FILTER (WHERE is_whole) DESC, count(*) DESC, bool_or(t.id = th.head_id) DESC,
-        max(turn_number) DESC
-    LIMIT {_MOST_THREADS_TRIED}
-"""
-_THREADS_OF_REWRITES = f"""
-    SELECT t.thread_id FROM rewritten_messages r
-    JOIN conversation_turns t ON t.id = r.turn_id JOIN threads th ON th.id = t.thread_id AND th.name IS NULL
-    WHERE r.conversation_id = $1 AND r.digest = ANY($2)
-    GROUP BY t.thread_id ORDER BY count(*) DESC LIMIT {_MOST_THREADS_TRIED}
-"""
 
 
 class Placement(NamedTuple):
@@ -110,11 +85,7 @@ async def with_flags_saved(executor: Executor, placement: Placement) -> Placemen
     branch = placement.branch
     if not placement.takes_flags or branch.tip is None:
         return placement
-    set_id = await executor.fetchval(
-        "INSERT INTO ignore_sets (conversation_id, turn_ids) VALUES ($1, $2) RETURNING id",
-        branch.conversation_id,
-        list(branch.ignored),
-    )
+    set_id = await save_ignore_set(executor, branch.conversation_id, branch.ignored)
     return placement._replace(branch=replace(branch, tip=branch.tip._replace(ignore_set_id=set_id)))
 
 
@@ -125,9 +96,8 @@ async def branch_before(executor: Executor, session: Session, row: TurnRow) -> B
         return branch
     if (row.ignore_set_id or 0) <= (branch.tip.ignore_set_id or 0):
         return branch
-    ignored = await executor.fetchval("SELECT turn_ids FROM ignore_sets WHERE id = $1", row.ignore_set_id)
     tip = branch.tip._replace(ignore_set_id=row.ignore_set_id)
-    return replace(branch, tip=tip, ignored=frozenset(ignored or ()))
+    return replace(branch, tip=tip, ignored=await ignore_set(executor, row.ignore_set_id))
 
 
 def without_system(messages: list[Message]) -> list[Message]:
@@ -185,9 +155,7 @@ async def _threads_that_share(history: History, session: Session, sent: SentHist
     replies, inputs = replies[-_TELLING_REPLIES:], inputs[-_TELLING_REPLIES:]
     # A history that opens with a reply may have been trimmed inside its turn.
     room = _ANY_LENGTH if sent.before_forget or sent.replies()[0] == 0 else sent.replies()[-1] + 1
-    rows = await history.database.fetch(_THREADS_THAT_SHARE, session.id, replies, inputs, room)
-    rows = rows or await history.database.fetch(_THREADS_OF_REWRITES, session.id, replies)
-    return [row[0] for row in rows]
+    return await threads_sharing(history.database, session.id, replies, inputs, room)
 
 
 def _preference(tried: tuple[Session, Alignment]) -> tuple[int, bool, bool]:

@@ -18,28 +18,13 @@ from app.storage.history import DEEPEST, History
 from app.storage.paging import Page, Paging
 from app.storage.repositories.images import with_images
 from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
-from app.storage.rows import ROW_COLUMNS, Status, TurnRow, require_row
+from app.storage.repositories.threads import ignored_in_threads, page_of_threads
+from app.storage.repositories.turns import not_forgotten, page_of_turns
+from app.storage.rows import Status, TurnRow, require_row
 
 _NO_ECHO = Verdict().model_dump()
-_IGNORED_IN_THREADS = """
-    SELECT ARRAY(
-        SELECT unnest(turn_ids) FROM threads
-        JOIN conversation_turns head ON head.id = threads.head_id
-        JOIN ignore_sets ON ignore_sets.id = head.ignore_set_id
-        WHERE threads.id = ANY($1)
-    )
-"""
 
 _TURNS_PER_READ = 200
-_THREADS = """
-    SELECT id, name, position, turn_count,
-        (SELECT id FROM conversation_turns WHERE id = threads.head_id AND forget_id IS NULL) AS head_id
-    FROM threads JOIN (
-        SELECT thread_id AS id, count(*) AS turn_count FROM conversation_turns
-        WHERE conversation_id = $1 AND forget_id IS NULL GROUP BY thread_id
-    ) counted USING (id)
-    WHERE conversation_id = $1
-"""
 
 
 class Sides(TypedDict):
@@ -86,15 +71,7 @@ class TurnResult:
         # The session's first write: it had no id yet when it was read.
         is_first_with_images = bool(self.row.image_hashes) and not self.session.id
         session = await history.session(self.session.ref) if is_first_with_images else self.session
-        parent_ids = await _visible_parent_ids(history, session, [self.row])
-        turn = await _turn_json(
-            history,
-            session,
-            self.row,
-            self.body,
-            parent_ids,
-            await _ignored_ids(history, session, [self.row]),
-        )
+        [turn] = await _as_json(history.database, session, [(self.row, self.body)])
         if self.lease_id is not None:
             turn["lease_id"] = self.lease_id
         if self.context is not None:
@@ -104,13 +81,9 @@ class TurnResult:
 
 async def turns_json(history: History, session: Session, rows: Sequence[TurnRow]) -> list[TurnJson]:
     bodies = await history.bodies(rows)
-    parent_ids = await _visible_parent_ids(history, session, rows)
-    ignored = await _ignored_ids(history, session, rows)
-    return [
-        await _turn_json(history, session, row, bodies[row.id], parent_ids, ignored)
-        for row in rows
-        if row.id in bodies
-    ]
+    return await _as_json(
+        history.database, session, [(row, bodies[row.id]) for row in rows if row.id in bodies]
+    )
 
 
 def timestamp(moment: datetime) -> str:
@@ -124,50 +97,38 @@ async def sides_as_sent(executor: Executor, conversation_id: int, row: TurnRow, 
     return {"input": messages[: len(body.input)], "output": messages[len(body.input) :]}
 
 
-async def _visible_parent_ids(
-    history: History, session: Session, rows: Sequence[TurnRow]
-) -> set[UUID | None]:
-    visible = {session.visible_head_id, *(row.id for row in rows)}
-    if unknown := {row.parent_id for row in rows} - visible - {None}:
-        visible.update(
-            await history.database.fetchval(
-                "SELECT ARRAY(SELECT id FROM conversation_turns WHERE id = ANY($1) AND forget_id IS NULL)",
-                unknown,
-            )
-        )
-    return visible - {None}
-
-
-async def _ignored_ids(history: History, session: Session, rows: Sequence[TurnRow]) -> frozenset[UUID]:
-    """What the active branch of each row's thread ignores."""
+async def _as_json(executor: Executor, session: Session, turns: list[tuple[TurnRow, Body]]) -> list[TurnJson]:
+    rows = [row for row, _ in turns]
+    visible = {session.visible_head_id, *(row.id for row in rows)} - {None}
+    if unknown := {row.parent_id for row in rows if row.parent_id and row.parent_id not in visible}:
+        visible.update(await not_forgotten(executor, unknown))
+    ignored = session.branch.ignored
     if others := {row.thread_id for row in rows} - {session.thread_id}:
-        return session.branch.ignored.union(await history.database.fetchval(_IGNORED_IN_THREADS, others))
-    return session.branch.ignored
+        ignored |= await ignored_in_threads(executor, others)
+    return [
+        await _turn_json(executor, session, row, body, row.parent_id in visible, row.id in ignored)
+        for row, body in turns
+    ]
 
 
 async def _turn_json(
-    history: History,
-    session: Session,
-    row: TurnRow,
-    body: Body,
-    visible_parent_ids: set[UUID | None],
-    ignored: frozenset[UUID],
+    executor: Executor, session: Session, row: TurnRow, body: Body, shows_parent: bool, is_ignored: bool
 ) -> TurnJson:
-    sides = await sides_as_sent(history.database, session.id, row, body)
+    sides = await sides_as_sent(executor, session.id, row, body)
     is_open = row.status == "PROCESSING"
     return {
         "id": str(row.id),
         "session_id": session.ref.session_id,
         "thread_id": str(row.thread_id),
         "turn_number": row.turn_number,
-        "parent_id": str(row.parent_id) if row.parent_id in visible_parent_ids else None,
+        "parent_id": str(row.parent_id) if shows_parent else None,
         "status": row.status,
         "input": sides["input"],
         "output": sides["output"],
         "user_input_hash": row.user_input_hash.hex(),
         "agent_response_hash": row.agent_response_hash.hex() if row.agent_response_hash else None,
         "echo": _NO_ECHO | body.details.get("echo", {}) if row.status == "COMPLETED" else None,
-        "ignored": row.id in ignored,
+        "ignored": is_ignored,
         "superseded_by": str(row.superseded_by) if row.superseded_by else None,
         "tokens": row.tokens,
         "usage": body.details.get("usage"),
@@ -197,43 +158,22 @@ async def get_turn(history: History, ref: SessionRef, turn_id: UUID) -> TurnJson
 
 
 async def list_threads(history: History, ref: SessionRef, paging: Paging) -> Page[ThreadJson]:
-    """In the order of their start. One whose turns are all forgotten is left out."""
-    session = await history.session(ref)
-    session.require_saved()
-    rows = await history.database.fetch(
-        f"{_THREADS} AND {paging.sql('position', '$2')}", session.id, paging.bound
-    )
-    threads: list[ThreadJson] = [
-        {
-            "id": str(row["id"]),
-            "name": row["name"],
-            "head_id": str(row["head_id"]) if row["head_id"] else None,
-            "turn_count": row["turn_count"],
-        }
-        for row in rows
+    session = await _saved_session(history, ref, None)
+    page = await page_of_threads(history.database, session.id, paging)
+    threads = [
+        ThreadJson(id=str(id), name=name, head_id=str(head_id) if head_id else None, turn_count=turn_count)
+        for id, name, _, turn_count, head_id in page["items"]
     ]
-    return paging.page(threads, [row["position"] for row in rows])
+    return {"items": threads, "next": page["next"]}
 
 
 async def list_turns(
     history: History, ref: SessionRef, paging: Paging, whole_tree: bool, thread_id: UUID | None = None
 ) -> Page[TurnJson]:
-    """A thread's active branch in its own order, or by turn number the whole tree of one or all threads."""
     session = await _saved_session(history, ref, thread_id)
-    position, scope = "depth", "thread_id = $3 AND on_path"
-    if whole_tree:
-        position, scope = "turn_number", "thread_id = coalesce($3, thread_id)"
-    records = await history.database.fetch(
-        f"SELECT {ROW_COLUMNS} FROM conversation_turns"
-        f" WHERE conversation_id = $1 AND forget_id IS NULL AND {scope} AND {paging.sql(position, '$2')}",
-        session.id,
-        paging.bound,
-        thread_id if whole_tree else session.thread_id,
-    )
-    return paging.page(
-        await turns_json(history, session, [TurnRow(**record) for record in records[: paging.limit]]),
-        [record[position] for record in records],
-    )
+    thread_id = thread_id if whole_tree else session.thread_id
+    page = await page_of_turns(history.database, session.id, thread_id, paging, whole_tree=whole_tree)
+    return {"items": await turns_json(history, session, page["items"]), "next": page["next"]}
 
 
 async def visible_messages(

@@ -6,42 +6,15 @@ keyed digest stands for the stored message, also after an erase.
 """
 
 import re
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
-from uuid import UUID
 
 from app.messages.calls import ToolCall, answered_call_id, calls_of
 from app.messages.identity import identity_of
 from app.messages.shapes import Message, role_of
 from app.messages.text import text_of
-from app.storage.database import Executor
 
 _WORD = re.compile(r"[a-z0-9]+|[^\W_]")  # by the character in scripts that may have no spaces
 _TELLING_WORDS = 4
 _LEAST_RETRIEVED_WORDS = 3
-
-_KNOWN = """
-    SELECT turn_id, stored_digest, digest FROM rewritten_messages
-    WHERE conversation_id = $1 AND digest = ANY($2)
-"""
-_SAVE = """
-    INSERT INTO rewritten_messages (conversation_id, turn_id, stored_digest, digest)
-    SELECT $1, * FROM unnest($2::uuid[], $3::bigint[], $4::bigint[]) ON CONFLICT DO NOTHING
-"""
-
-
-class Rewrite(NamedTuple):
-    turn_id: UUID
-    stored_digest: int
-    digest: int
-
-
-async def known_rewrites(executor: Executor, conversation_id: int, digests: Sequence[int]) -> list[Rewrite]:
-    return [Rewrite(*row) for row in await executor.fetch(_KNOWN, conversation_id, digests)]
-
-
-async def save_rewrites(rewrites: Collection[Rewrite], executor: Executor, conversation_id: int) -> None:
-    await executor.execute(_SAVE, conversation_id, *zip(*rewrites, strict=True))
 
 
 def is_rewrite(stored: Message, sent: Message) -> bool:

@@ -1,4 +1,4 @@
-"""Records or opens a turn, once for each key, and lets the holder of an open one complete, fail or keep it."""
+"""Records or opens a turn, once for each key, and lets its holder complete, fail or keep an open one."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -15,26 +15,19 @@ from app.storage.branch import Body
 from app.storage.database import Connection, Executor
 from app.storage.history import History
 from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
+from app.storage.repositories.turns import TurnWrite, add_turn_cost, renew_lease
 from app.storage.rows import TurnRow, require_row
-from app.turns.commit import Change, Plan, SessionWriter, TurnWrite
+from app.turns.commit import Change, Plan, SessionWriter
 from app.turns.completion import charge, complete_row, count_completed, judged_write, spend_details
 from app.turns.content import PreparedMessages
 from app.turns.errors import LeaseLost, TurnAlreadyCompleted
-from app.turns.inference import is_inferred, save_reply
+from app.turns.inference import is_inferred
 from app.turns.lock import IsAbandoned, MustWait, Waiter
 from app.turns.placement import branch_before
 from app.turns.previews import Previews
 from app.turns.reading import TurnResult
 from app.turns.schemas import EMPTY_TURN, CompleteRequest, FailRequest, Routing, TurnRequest
 from app.turns.submission import Submission
-
-_ADD_COST = """
-    WITH turn AS (
-        UPDATE conversation_turns SET cost_cents = coalesce(cost_cents, 0) + $3
-        WHERE conversation_id = $1 AND id = $2 RETURNING id
-    )
-    UPDATE conversations SET cost_cents = cost_cents + $3 WHERE id = $1 AND EXISTS (SELECT FROM turn)
-"""
 
 
 class TurnRecorder:
@@ -171,7 +164,7 @@ class Leases:
             charge(write, request)
             change = Change(session, [write], output.images, branch=branch)
             if is_inferred(ref) and output.message_digests:
-                change.then.append(partial(save_reply, row.id, output.message_digests[-1]))
+                change.linked_reply = output.message_digests[-1]
             return Plan(TurnResult(session, row, body), change)
 
         result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id))
@@ -219,7 +212,7 @@ class Leases:
         """What a holder spent on a turn that it has lost. An erased turn has no account left."""
 
         async def add(connection: Connection, session: Session) -> None:
-            await connection.execute(_ADD_COST, session.id, turn_id, cents)
+            await add_turn_cost(connection, session.id, turn_id, cents)
 
         await self._writer.write_to_turn(ref, turn_id, add)
 
@@ -231,11 +224,7 @@ class Leases:
             if row.status != "PROCESSING":
                 raise TurnAlreadyCompleted if row.status == "COMPLETED" else LeaseLost
             row.lease_expires_at = session.now + timedelta(seconds=row.lease_seconds or 0)
-            await connection.execute(
-                "UPDATE conversation_turns SET lease_expires_at = $2 WHERE id = $1",
-                row.id,
-                row.lease_expires_at,
-            )
+            await renew_lease(connection, row.id, row.lease_expires_at)
             return TurnResult(session, row, await self._history.body(row, via=connection), lease_id=lease_id)
 
         return await self._writer.write_to_turn(ref, turn_id, renew)

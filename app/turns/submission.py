@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -20,14 +20,16 @@ from app.storage.errors import TurnErased
 from app.storage.history import History
 from app.storage.repositories.sessions import Session, ThreadOf, in_thread
 from app.storage.repositories.threads import branch_at, busy_thread_ids, named_branch
+from app.storage.repositories.turns import TurnWrite
+from app.storage.repositories.waiters import live_tickets
 from app.storage.rows import TurnRow, new_turn_id, require_row
 from app.turns.alignment import SentHistory
-from app.turns.commit import Change, Plan, TurnWrite
+from app.turns.commit import Change, Plan
 from app.turns.completion import charge, complete_row, judged_write, spend_details
 from app.turns.content import PreparedMessages
 from app.turns.errors import IdempotencyKeyReused, TurnInProgress
-from app.turns.inference import NotContinued, link_of, save_link
-from app.turns.lock import MustWait, Waiter, with_all_waiters
+from app.turns.inference import NotContinued, link_of
+from app.turns.lock import MustWait, Waiter
 from app.turns.placement import (
     Placement,
     choose_thread,
@@ -40,7 +42,6 @@ from app.turns.placement import (
 )
 from app.turns.previews import Previews
 from app.turns.reading import TurnResult
-from app.turns.rewrites import save_rewrites
 from app.turns.schemas import Routing, TurnRequest
 
 
@@ -247,13 +248,14 @@ class Submission:
     def _note_history(self, change: Change, placement: Placement, row: TurnRow) -> None:
         """Adds what the next request is recognised by."""
         search, routing = placement.search, self.routing
-        if search and (rewrites := search.rewrites_to_save(row)):
-            change.then.append(partial(save_rewrites, rewrites))
+        if search:
+            change.rewrites = search.rewrites_to_save(row)
         if search and routing and routing.is_inferred:
             reply = row.message_digests[-1] if self.request.output else None
             tenant = change.session.ref.tenant
-            link = link_of(self.digests, tenant, routing.user_id, search.sent, self.key_digest, row.id, reply)
-            change.then.append(partial(save_link, link))
+            change.link = link_of(
+                self.digests, tenant, routing.user_id, search.sent, self.key_digest, row.id, reply
+            )
 
     @property
     def _is_inferred(self) -> bool:
@@ -272,7 +274,7 @@ class Submission:
             return
         must_wait = is_busy(session)
         if self._waits_for == "session":
-            session = await with_all_waiters(self.history.database, session)
+            session = replace(session, waiter_ids=await live_tickets(self.history.database, session.id))
             must_wait = must_wait or bool(await busy_thread_ids(self.history.database, session))
         if must_wait or self.waiter.ahead_in(session):
             raise MustWait(session)

@@ -1,4 +1,4 @@
-"""A session as it stands at one version and as one of its threads sees it, read in one query."""
+"""A session as one of its threads sees it at one version, read in one query, and its row lock."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 
 from app.policy import Policy
 from app.storage.branch import Branch, node_columns, node_of
-from app.storage.database import Executor
+from app.storage.database import Connection, Executor
 from app.storage.errors import SessionNotFound
 
 UNSAVED = 0
@@ -116,6 +116,16 @@ _BY_TURN = _SESSION.replace(
     "id = coalesce((SELECT thread_id FROM conversation_turns WHERE id = $4 AND conversation_id = c.id),"
     " c.head_thread_id)",
 )
+_IS_UNCHANGED = """
+    SELECT CASE
+        WHEN $5 THEN version = $2
+        WHEN shared_version > $2 THEN false
+        WHEN $6 THEN EXISTS (SELECT FROM threads WHERE id = $3 AND version <= $2)
+        WHEN $4::text IS NOT NULL
+            THEN NOT EXISTS (SELECT FROM threads WHERE conversation_id = $1 AND name = $4)
+        ELSE $7 OR head_thread_id IS NULL
+    END FROM conversations WHERE id = $1
+"""
 
 
 async def load_session(
@@ -174,3 +184,52 @@ async def find_ref(executor: Executor, conversation_id: int) -> SessionRef:
     """For jobs, which carry only the id. Conversations are never deleted."""
     rows = await executor.fetch("SELECT tenant, session_id FROM conversations WHERE id = $1", conversation_id)
     return SessionRef(*rows[0])
+
+
+async def create_conversation(connection: Connection, ref: SessionRef) -> int | None:
+    """Its id, or None if it was there already."""
+    created: int | None = await connection.fetchval(
+        "INSERT INTO conversations (tenant, session_id) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
+        *ref,
+    )
+    return created
+
+
+async def lock_if_unchanged(connection: Connection, session: Session, *, any_thread: bool) -> int | None:
+    """The conversation's id, or None if the session's thread (or `any_thread`) has changed since it was read.
+
+    A new thread is refused if another has taken its name, or has become the session's first.
+    """
+    if session.id == UNSAVED:
+        return await create_conversation(connection, session.ref)
+    # In a statement of its own, so that the check sees all that was committed while it waited.
+    await connection.execute("SELECT FROM conversations WHERE id = $1 FOR NO KEY UPDATE", session.id)
+    is_unchanged = await connection.fetchval(
+        _IS_UNCHANGED,
+        session.id,
+        session.version,
+        session.thread_id,
+        session.thread_name,
+        any_thread,
+        session.is_thread_saved,
+        session.head_thread_id is not None,
+    )
+    return session.id if is_unchanged else None
+
+
+async def raise_version(connection: Connection, ref: SessionRef, *, all_threads: bool) -> int:
+    """Takes the session's row lock. With `all_threads`, it voids what was planned in any thread."""
+    version: int | None = await connection.fetchval(
+        "UPDATE conversations SET version = version + 1,"
+        " shared_version = CASE WHEN $3 THEN version + 1 ELSE shared_version END"
+        " WHERE tenant = $1 AND session_id = $2 RETURNING version",
+        *ref,
+        all_threads,
+    )
+    if version is None:
+        raise SessionNotFound
+    return version
+
+
+async def add_replay(executor: Executor, conversation_id: int) -> None:
+    await executor.execute("UPDATE conversations SET replays = replays + 1 WHERE id = $1", conversation_id)

@@ -1,5 +1,6 @@
 """A session's threads, and the branches within one."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Literal, NamedTuple
 from uuid import UUID
@@ -7,6 +8,7 @@ from uuid import UUID
 from app.storage.branch import Branch, node_columns, node_of
 from app.storage.database import Connection, Executor
 from app.storage.errors import TurnNotCompleted
+from app.storage.paging import Page, Paging
 from app.storage.repositories.sessions import Session
 from app.storage.rows import require_row
 
@@ -33,6 +35,14 @@ class ThreadState(NamedTuple):
     open_turn_id: UUID | None
 
 
+class ListedThread(NamedTuple):
+    id: UUID
+    name: str | None
+    position: int
+    turn_count: int
+    head_id: UUID | None
+
+
 _LATEST_FIRST = """
     SELECT th.id, th.name, th.head_id, open.id FROM threads th
     LEFT JOIN conversation_turns open ON open.conversation_id = $1 AND open.thread_id = th.id
@@ -57,6 +67,23 @@ _DROP_EMPTY = """
         EXCEPT SELECT head_thread_id FROM conversations WHERE id = $1
     )
 """
+_IGNORED_IN_THREADS = """
+    SELECT ARRAY(
+        SELECT unnest(turn_ids) FROM threads
+        JOIN conversation_turns head ON head.id = threads.head_id
+        JOIN ignore_sets ON ignore_sets.id = head.ignore_set_id
+        WHERE threads.id = ANY($1)
+    )
+"""
+_THREADS = """
+    SELECT id, name, position, turn_count,
+        (SELECT id FROM conversation_turns WHERE id = threads.head_id AND forget_id IS NULL) AS head_id
+    FROM threads JOIN (
+        SELECT thread_id AS id, count(*) AS turn_count FROM conversation_turns
+        WHERE conversation_id = $1 AND forget_id IS NULL GROUP BY thread_id
+    ) counted USING (id)
+    WHERE conversation_id = $1
+"""
 
 
 async def latest_threads(executor: Executor, session: Session, limit: int | None = None) -> list[ThreadState]:
@@ -68,6 +95,18 @@ async def busy_thread_ids(executor: Executor, session: Session) -> list[UUID]:
     """Those with an open turn whose lease runs, the newest turn first."""
     found: list[UUID] = await executor.fetchval(_BUSY, session.id)
     return found
+
+
+async def page_of_threads(executor: Executor, conversation_id: int, paging: Paging) -> Page[ListedThread]:
+    """In the order of their start. One whose turns are all forgotten is left out."""
+    rows = await executor.fetch(
+        f"{_THREADS} AND {paging.sql('position', '$2')}", conversation_id, paging.bound
+    )
+    return paging.page([ListedThread(*row) for row in rows], [row["position"] for row in rows])
+
+
+async def set_thread_version(executor: Executor, thread_id: UUID, version: int) -> None:
+    await executor.execute("UPDATE threads SET version = $2 WHERE id = $1", thread_id, version)
 
 
 async def create_thread(
@@ -89,16 +128,13 @@ async def branch_at(executor: Executor, session: Session, tip_id: UUID | None) -
         return active
     rows = await executor.fetch(_UP_TO_THE_ACTIVE_PATH, session.id, tip_id) if tip_id else []
     tip = node_of(rows[0]) if rows else None
-    ignored = None
-    if tip and tip.ignore_set_id:
-        ignored = await executor.fetchval("SELECT turn_ids FROM ignore_sets WHERE id = $1", tip.ignore_set_id)
     return replace(
         active,
         thread_id=rows[0]["thread_id"] if rows else active.thread_id,
         tip=tip,
         shared_depth=rows[-1]["depth"] if rows and rows[-1]["on_path"] else 0,
         side_ids=tuple(row["id"] for row in rows if not row["on_path"]),
-        ignored=frozenset(ignored or ()),
+        ignored=await ignore_set(executor, tip.ignore_set_id if tip else None),
         is_active=False,
     )
 
@@ -125,3 +161,18 @@ async def activate(connection: Connection, branch: Branch) -> None:
         "UPDATE conversation_turns SET on_path = true WHERE id = ANY($1)", branch.side_ids
     )
     await connection.execute("UPDATE threads SET head_id = $2 WHERE id = $1", branch.thread_id, branch.tip_id)
+
+
+async def ignore_set(executor: Executor, set_id: int | None) -> frozenset[UUID]:
+    ids = set_id and await executor.fetchval("SELECT turn_ids FROM ignore_sets WHERE id = $1", set_id)
+    return frozenset(ids or ())
+
+
+async def save_ignore_set(executor: Executor, conversation_id: int, turn_ids: Collection[UUID]) -> int:
+    query = "INSERT INTO ignore_sets (conversation_id, turn_ids) VALUES ($1, $2) RETURNING id"
+    return int(await executor.fetchval(query, conversation_id, list(turn_ids)))
+
+
+async def ignored_in_threads(executor: Executor, thread_ids: Collection[UUID]) -> frozenset[UUID]:
+    """What their active branches ignore."""
+    return frozenset(await executor.fetchval(_IGNORED_IN_THREADS, thread_ids))

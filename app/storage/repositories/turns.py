@@ -1,0 +1,183 @@
+"""Writes turns, and lists their rows. `app.storage.history` reads branches and bodies."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from operator import attrgetter
+from uuid import UUID
+
+import asyncpg
+
+from app.storage.branch import Body
+from app.storage.database import Connection, Executor
+from app.storage.paging import Page, Paging
+from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue_sql
+from app.storage.repositories.sessions import Session
+from app.storage.rows import ROW_COLUMNS, ROW_FIELDS, TurnRow
+
+_ANY_VERSION = 2**63 - 1
+_row_values = attrgetter(*ROW_FIELDS)
+_FIRST_ROW_PARAMETER = 11
+_P = {name: f"${number}" for number, name in enumerate(ROW_FIELDS, _FIRST_ROW_PARAMETER)}
+_QUEUE_WORK = enqueue_sql(
+    "SELECT kind, conversation.id FROM conversation,"
+    f" unnest(ARRAY{[str(kind) for kind in AFTER_A_CHANGE]}) kind WHERE {_P['on_path']}"
+)
+# A thread is longer than one turn if its head, or its open turn, has a parent that is not forgotten.
+_TAKES_THE_HEAD = f"""
+    {_P["on_path"]} AND thread.name IS NULL AND c.head_thread_id <> thread.id AND (
+        EXISTS (SELECT FROM conversation_turns WHERE id = {_P["parent_id"]} AND forget_id IS NULL)
+        OR NOT EXISTS (
+            SELECT FROM conversation_turns WHERE forget_id IS NULL AND id = ANY(ARRAY(
+                SELECT head.parent_id FROM threads JOIN conversation_turns head ON head.id = threads.head_id
+                WHERE threads.id = c.head_thread_id
+                UNION ALL
+                SELECT parent_id FROM conversation_turns
+                WHERE conversation_id = $1 AND thread_id = c.head_thread_id AND status = 'PROCESSING'
+            ))
+        )
+    )
+"""
+_STORED = _P | {"turn_number": "turn_number"}
+# One statement, so that the usual write is one round trip and holds the row lock for no longer. A new turn
+# ($10) gets its number here, since other threads take numbers while it is planned.
+_SAVE_TURN = f"""
+    WITH locked AS (
+        SELECT version + 1 AS version FROM conversations WHERE id = $1 AND shared_version <= $2
+        FOR NO KEY UPDATE
+    ), thread AS (
+        UPDATE threads SET version = locked.version,
+            head_id = CASE WHEN {_P["on_path"]} THEN {_P["id"]} ELSE head_id END
+        FROM locked WHERE id = {_P["thread_id"]} AND threads.version <= $2 RETURNING id, name, threads.version
+    ), conversation AS (
+        UPDATE conversations c SET
+            version = thread.version,
+            turn_count = turn_count + $10::bool::int, next_number = next_number + $10::bool::int,
+            head_thread_id = CASE WHEN {_TAKES_THE_HEAD} THEN thread.id ELSE head_thread_id END,
+            tokens = tokens + $5, cost_cents = cost_cents + $6, echoes = echoes + $7,
+            tokens_saved = tokens_saved + $8,
+            last_turn_at = greatest(last_turn_at, {_P["created_at"]}), archived_at = NULL
+        FROM thread WHERE c.id = $1
+        RETURNING c.id, c.version,
+            CASE WHEN $10 THEN next_number - 1 ELSE {_P["turn_number"]} END AS turn_number
+    ), turn AS (
+        INSERT INTO conversation_turns (conversation_id, body, {ROW_COLUMNS})
+        SELECT id, $3, {", ".join(_STORED.values())} FROM conversation
+        ON CONFLICT (id) DO UPDATE SET body = excluded.body, archive_id = NULL,
+            {", ".join(f"{name} = excluded.{name}" for name in ROW_FIELDS if name != "id")}
+    ), key AS (
+        INSERT INTO idempotency_keys (conversation_id, digest, fingerprint, turn_id)
+        SELECT id, $9, $4, {_P["id"]} FROM conversation WHERE $4::bytea IS NOT NULL
+    ), work AS ({_QUEUE_WORK})
+    SELECT version, turn_number FROM conversation
+"""
+_ADD_COST = """
+    WITH turn AS (
+        UPDATE conversation_turns SET cost_cents = coalesce(cost_cents, 0) + $3
+        WHERE conversation_id = $1 AND id = $2 RETURNING id
+    )
+    UPDATE conversations SET cost_cents = cost_cents + $3 WHERE id = $1 AND EXISTS (SELECT FROM turn)
+"""
+
+
+class KeyTaken(Exception):
+    """A twin of the request has stored its turn in another thread."""
+
+
+@dataclass(slots=True)
+class TurnWrite:
+    """A turn to insert or replace, and what it adds to the session's totals."""
+
+    row: TurnRow
+    body: Body
+    data: bytes
+    key_digest: bytes | None = None
+    fingerprint: bytes | None = None  # given when the turn's key is new
+    cost_cents: float = 0
+    is_echo: bool = False
+    tokens_saved: int = 0
+
+
+async def save_turn(
+    executor: Executor,
+    session: Session,
+    conversation_id: int,
+    turn: TurnWrite,
+    if_version: int = _ANY_VERSION,
+) -> int | None:
+    """Stores the turn, its key and its jobs, and gives a new row its number.
+
+    Returns the session's new version, or None if the thread has changed since `if_version`.
+    """
+    try:
+        saved = await executor.fetchrow(
+            _SAVE_TURN,
+            conversation_id,
+            if_version,
+            turn.data,
+            turn.fingerprint,
+            turn.row.tokens if turn.row.status == "COMPLETED" else 0,
+            turn.cost_cents,
+            int(turn.is_echo),
+            turn.tokens_saved,
+            turn.key_digest,
+            turn.row.turn_number >= session.next_number,
+            *_row_values(turn.row),
+        )
+    except asyncpg.UniqueViolationError as error:
+        if error.constraint_name == "one_write_per_key":
+            raise KeyTaken from error
+        raise
+    if saved is None:
+        return None
+    turn.row.turn_number = saved["turn_number"]
+    return int(saved["version"])
+
+
+async def insert_turns(
+    connection: Connection, conversation_id: int, turns: Iterable[tuple[TurnRow, bytes]]
+) -> None:
+    await connection.copy_records_to_table(
+        "conversation_turns",
+        columns=["conversation_id", "body", *ROW_FIELDS],
+        records=[(conversation_id, data, *_row_values(row)) for row, data in turns],
+    )
+
+
+async def fail_lapsed_turn(connection: Connection, turn_id: UUID) -> None:
+    """Its holder could still complete it, until now that another turn takes its place."""
+    await connection.execute(
+        "UPDATE conversation_turns SET status = 'FAILED', lease_digest = NULL WHERE id = $1", turn_id
+    )
+
+
+async def renew_lease(executor: Executor, turn_id: UUID, until: datetime) -> None:
+    await executor.execute(
+        "UPDATE conversation_turns SET lease_expires_at = $2 WHERE id = $1", turn_id, until
+    )
+
+
+async def add_turn_cost(executor: Executor, conversation_id: int, turn_id: UUID, cents: float) -> None:
+    await executor.execute(_ADD_COST, conversation_id, turn_id, cents)
+
+
+async def not_forgotten(executor: Executor, turn_ids: Collection[UUID]) -> list[UUID]:
+    query = "SELECT id FROM conversation_turns WHERE id = ANY($1) AND forget_id IS NULL"
+    return [row["id"] for row in await executor.fetch(query, turn_ids)]
+
+
+async def page_of_turns(
+    executor: Executor, conversation_id: int, thread_id: UUID | None, paging: Paging, *, whole_tree: bool
+) -> Page[TurnRow]:
+    """A thread's active branch in its own order, or by turn number the whole tree of one or all threads."""
+    position, scope = "depth", "thread_id = $3 AND on_path"
+    if whole_tree:
+        position, scope = "turn_number", "thread_id = coalesce($3, thread_id)"
+    rows = await executor.fetch(
+        f"SELECT {ROW_COLUMNS} FROM conversation_turns"
+        f" WHERE conversation_id = $1 AND forget_id IS NULL AND {scope} AND {paging.sql(position, '$2')}",
+        conversation_id,
+        paging.bound,
+        thread_id,
+    )
+    return paging.page([TurnRow(**row) for row in rows], [row[position] for row in rows])
