@@ -4,6 +4,7 @@ import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 
@@ -13,7 +14,10 @@ from app.gateway import routes as gateway
 from app.logs import configure_logging
 from app.services import Services
 from app.settings import load_settings
-from app.web.install import install
+from app.web.auth import Authentication, Keyring, is_public
+from app.web.body_limit import BodyLimit
+from app.web.observation import Observation
+from app.web.rate_limit import RateLimit
 from app.web.responses import handle_problems
 
 # Routes are tried in this order, so the busiest come first.
@@ -28,6 +32,11 @@ _FRONT_DOORS = (
     monitoring,
     console,
 )
+_BEARER = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "A key from `antiecho keys create`. None is needed until the first one exists.",
+}
 
 
 def create_app() -> FastAPI:
@@ -53,10 +62,31 @@ def create_app() -> FastAPI:
     )
     app.state.services = services
     handle_problems(app)
-    install(app, services)
+    # A request meets these in the reverse order.
+    app.add_middleware(BodyLimit, settings)
+    if settings.rate_limit_per_minute is not None:
+        app.add_middleware(RateLimit, services.redis, settings.rate_limit_per_minute)
+    app.add_middleware(Authentication, Keyring(services.database))
+    app.add_middleware(Observation)
+    _declare_bearer_keys(app)
     for module in _FRONT_DOORS:
         app.include_router(module.router)
     return app
+
+
+def _declare_bearer_keys(app: FastAPI) -> None:
+    """In the document only: a security dependency on each route would cost time and check nothing."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = generate()
+        document.setdefault("components", {})["securitySchemes"] = {"bearer": _BEARER}
+        for path, operations in document["paths"].items():
+            for operation in operations.values():
+                operation["security"] = [] if is_public(path) else [{"bearer": []}]
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
 
 
 def _quieten_the_collector() -> None:

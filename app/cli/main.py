@@ -5,15 +5,10 @@ from typing import Annotated
 
 import typer
 
-from app.cli.api import api
-from app.cli.background import beat, worker
-from app.cli.cleanup import cleanup
+from app.cli.admin import cleanup, jobs_app, keys_app
 from app.cli.demo import demo
-from app.cli.jobs import jobs_app
-from app.cli.keys import keys_app
-from app.cli.migrate import migrate
+from app.cli.roles import api, beat, migrate, serve, worker
 from app.cli.scan import scan
-from app.cli.serve import serve
 from app.errors import Problem, SetupError
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
