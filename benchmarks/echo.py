@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from app.echo.detector import NEAR_WINDOW_REPLIES
-from app.messages.text import reply_of
+from app.messages.model import reply_text
 from benchmarks import data
 from benchmarks.echo_cases import Pair, VectorCache, check_pair, dialogue_pairs, verdict_of, written_pairs
 from benchmarks.echo_runs import PARTS, part_of, replay, report_cases, report_steps_saved
@@ -56,7 +56,7 @@ def report_false_alarms(runs: list[dict[str, Any]], vectors: VectorCache, show: 
     alarms, hashed, close, total = [], 0, 0, 0
     for run in runs:
         replayed = [each for each in replay(run, vectors) if each.turn.reply]
-        texts = {each.turn.id: reply_of(each.turn.output) for each in replayed}
+        texts = {each.turn.id: reply_text(each.turn.output) for each in replayed}
         said = list(texts.values())
         for place, text in enumerate(said):
             hashed += text in said[:place]

@@ -11,7 +11,7 @@ from app.echo.detector import EchoCheck
 from app.echo.exchange import Exchange
 from app.echo.schemas import Verdict
 from app.embeddings.backends import load_embedder
-from app.messages.shapes import as_messages
+from app.messages.model import Message
 from app.policy import Policy
 from app.settings import Settings
 from benchmarks.data import read_rows
@@ -51,7 +51,7 @@ def written_pairs(part: str) -> list[Pair]:
 
 def check_pair(pair: Pair) -> EchoCheck:
     earlier, later = (
-        Exchange(str(number), number, as_messages(said, "user"), as_messages(reply, "assistant"))
+        Exchange(str(number), number, [Message.of("user", said)], [Message.of("assistant", reply)])
         for number, said, reply in ((1, "Hello.", pair.earlier), (2, "Okay, go on.", pair.later))
     )
     return EchoCheck([earlier], later, Policy())

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from app.echo.detector import EchoCheck
 from app.echo.exchange import Exchange
 from app.echo.schemas import Verdict
-from app.messages.shapes import Message, role_of
+from app.messages.model import Message
 from app.policy import Policy
 from benchmarks import data
 from benchmarks.echo_cases import VectorCache, verdict_of
@@ -35,7 +35,7 @@ def part_of(key: str) -> str:
 def replay(run: Row, vectors: VectorCache) -> Iterator[Replayed]:
     earlier: list[Exchange] = []
     policy = Policy()
-    for number, (given, output) in enumerate(data.split_run(run["messages"]), start=1):
+    for number, (given, output) in enumerate(data.split_run(map(Message.parse, run["messages"])), start=1):
         turn = Exchange(str(number), number, given, output)
         began = time.thread_time()
         check = EchoCheck(earlier, turn, policy)
@@ -45,7 +45,7 @@ def replay(run: Row, vectors: VectorCache) -> Iterator[Replayed]:
 
 
 def as_calls(run: Row) -> Row:
-    messages: list[Message] = [{"role": "user", "content": run["task"]}]
+    messages: list[Row] = [{"role": "user", "content": run["task"]}]
     for number, (action, result) in enumerate(run["steps"]):
         function = {"name": run["tool"], "arguments": json.dumps({"command": action})}
         call = {"id": f"call_{number}", "type": "function", "function": function}
@@ -55,7 +55,7 @@ def as_calls(run: Row) -> Row:
 
 
 def as_text(run: Row) -> Row:
-    messages: list[Message] = [{"role": "user", "content": run["task"]}]
+    messages: list[Row] = [{"role": "user", "content": run["task"]}]
     for action, result in run["steps"]:
         messages += [{"role": "assistant", "content": action}, {"role": "user", "content": result}]
     return {"messages": messages}
@@ -116,7 +116,7 @@ def _saved_and_harm(rows: list[tuple[Row, int]]) -> str:
 
 
 def _is_right(case: Row, vectors: VectorCache) -> bool:
-    places = [at for at, message in enumerate(case["messages"]) if role_of(message) == "assistant"]
+    places = [at for at, message in enumerate(case["messages"]) if Message(message).role == "assistant"]
     first = next((at for at, flag in zip(places, _flags(case, vectors), strict=True) if flag), None)
     if case["flag_by"] is None:
         return first is None

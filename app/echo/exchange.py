@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from app.echo.lazy import lazy
-from app.echo.loops.steps import Event, events_in
+from app.echo.loops.steps import Event, events_in, user_text
 from app.echo.reply import Reply
-from app.messages.calls import calls_of
-from app.messages.shapes import Message, role_of
-from app.messages.text import reply_of, text_of
+from app.messages.legacy import typed
+from app.messages.model import Message, reply_text
 from app.transcripts.turns import group_turns
 
 _HISTORY_MESSAGES = 100
@@ -23,10 +22,18 @@ class Exchange:
     input: list[Message]
     output: list[Message]
 
+    def __post_init__(self) -> None:  # Temporary: see legacy.py
+        self.input, self.output = list(map(typed, self.input)), list(map(typed, self.output))
+
     @property
     def reply_hash(self) -> bytes | None:
         """The hash of the normalised reply, or None if the output has no text."""
         return self.reply.hash if self.reply else None
+
+    @property
+    def label(self) -> str:
+        """What a verdict's reason calls it."""
+        return f"turn {self.number}" if self.id else "an earlier reply in the input"
 
     def unfolded(self, *, is_stored: bool) -> list["Exchange"]:
         """Itself, after the replies that came as history in its input, which count as turns of their own."""
@@ -39,7 +46,7 @@ class Exchange:
     @lazy
     def _parts(self) -> list["Exchange"]:
         history = self.input[-_HISTORY_MESSAGES:]
-        if all(role_of(message) != "assistant" for message in history):
+        if all(message.role != "assistant" for message in history):
             return []
         parts = [Exchange("", 0, *turn) for turn in group_turns(history)]
         own = Exchange("", 0, [] if parts[-1].output else parts.pop().input, self.output)
@@ -49,15 +56,15 @@ class Exchange:
     @lazy
     def reply(self) -> Reply | None:
         """What it says after its last tool call, or else the last thing that it said on the way."""
-        last_call = max((place for place, message in enumerate(self.output) if calls_of(message)), default=-1)
-        on_the_way = (reply_of([message]) for message in reversed(self.output))
-        text = reply_of(self.output[last_call + 1 :]) or next(filter(None, on_the_way), "")
+        last_call = max((index for index, message in enumerate(self.output) if message.calls), default=-1)
+        on_the_way = (reply_text([message]) for message in reversed(self.output))
+        text = reply_text(self.output[last_call + 1 :]) or next(filter(None, on_the_way), "")
         return Reply(text) if text and not text.isspace() else None
 
     @lazy
     def request(self) -> Reply | None:
         """What the user said in this turn."""
-        text = "\n".join(text_of(message) for message in self.input if role_of(message) == "user")
+        text = "\n".join(said for said in map(user_text, self.input) if said is not None)
         if len(text) > 2 * _REQUEST_CHARS:
             text = f"{text[:_REQUEST_CHARS]}\n{text[-_REQUEST_CHARS:]}"
         return Reply(text) if text else None
@@ -74,8 +81,8 @@ class Exchange:
     def ends_in_call(self) -> bool:
         """Whether its text only announces a tool call, with no word to the user after it."""
         for message in reversed(self.output):
-            if calls_of(message):
+            if message.calls:
                 return True
-            if role_of(message) == "assistant" and text_of(message):
+            if message.role == "assistant" and message.text:
                 return False
         return False

@@ -4,8 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from app.echo import asking
-from app.echo.asking import complains_of_repeats, only_nods
+from app.echo import user_intent
 from app.echo.exchange import Exchange
 from app.echo.lazy import lazy
 from app.echo.lexicon import pattern
@@ -16,6 +15,18 @@ from app.echo.near.comparison import Comparison
 from app.echo.near.words import BLAND, Word, senses_of
 from app.echo.reply import SHORT_REPLY_WORDS, Reply, length_in_words
 from app.policy import Policy
+
+EXCUSES = {
+    "asked_to_repeat": "the user asked for that",
+    "short_reply": "a reply this short may well come again",
+    "polling": "its tool is allowed to poll",
+    "tool_step": "it goes with another tool step",
+    "new_request": "it answers a new point that the user raised",
+    "refusal": "it holds to a refusal",
+    "same_question": "the user asked the same question again",
+    "structured": "it is data for a new input",
+}
+"""Each excuse, and how it ends a verdict's reason."""
 
 _JUDGED_CHARS = 1500  # a refusal comes early in its reply
 _MAX_LABEL_WORDS = 6
@@ -47,7 +58,7 @@ _SIGNS_OFF = re.compile(
 
 def refuses(turn: Exchange, *, is_pressed: bool) -> bool:
     """Whether it declines something. Failing to find or understand is no refusal."""
-    if any(message.get("refusal") for message in turn.output):
+    if any(message.is_refusal for message in turn.output):
         return True
     return turn.reply is not None and any(
         (_DECLINES.search(sentence) or (is_pressed and _RULES_OUT.search(sentence)))
@@ -107,7 +118,7 @@ def raised_by(request: Reply, first_request: Reply | None) -> list[Word]:
 
 def asks_the_same(request: Reply, first_request: Reply, answer: Reply) -> bool:
     """Whether it asks for most of what the first request did, and for nothing that its answer leaves out."""
-    if only_nods(request.text) or len(request.gist) < (1 if "?" in request.tokens else 2):
+    if user_intent.only_nods(request.text) or len(request.gist) < (1 if "?" in request.tokens else 2):
         return False
     if request.hash == first_request.hash:
         return True
@@ -123,7 +134,7 @@ def asks_the_same(request: Reply, first_request: Reply, answer: Reply) -> bool:
 
 def answers_anew(request: Reply, first_request: Reply | None, pair: Comparison, score: float) -> bool:
     """`first_request` led to the earlier reply of the pair, and `request` to the later."""
-    if complains_of_repeats(request.text):
+    if user_intent.complains_of_repeats(request.text):
         return False
     subjects, raised = raised_by(request, None), raised_by(request, first_request)
     if _addresses(senses_of(raised), "?" in request.tokens, pair):
@@ -162,7 +173,7 @@ class Excuses:
 
     def for_exact(self, matched: Exchange) -> str | None:
         reply = self._turns[-1].reply
-        if self._request and asking.asks_to_repeat(self._request.text):
+        if self._request and user_intent.asks_to_repeat(self._request.text):
             return "asked_to_repeat"
         if self._is_data_for_new_input(matched):
             return "structured"
@@ -179,7 +190,7 @@ class Excuses:
     def for_near(self, matched: Exchange, pair: Comparison, score: float) -> str | None:
         if excuse := self.for_exact(matched):
             return excuse
-        if self._request and asking.asks_for_other_words(self._request.text):
+        if self._request and user_intent.asks_for_other_words(self._request.text):
             return "asked_to_repeat"
         if self._has_news(self._steps_behind(self._turns[-1]), self._steps_behind(matched)):
             return "tool_step"
@@ -189,8 +200,9 @@ class Excuses:
             else None
         )
 
-    def for_circles(self) -> bool:
-        return self._request is not None and asking.asks_for_refrain(self._request.text)
+    def for_self_repeat(self) -> str | None:
+        is_asked_for = self._request and user_intent.asks_for_refrain(self._request.text)
+        return "asked_to_repeat" if is_asked_for else None
 
     @lazy
     def _request(self) -> Reply | None:
@@ -210,7 +222,7 @@ class Excuses:
 
     def _holds_to_refusal(self, matched: Exchange) -> bool:
         """Asking again would push the model off its rules, so no pressure from the user is too much."""
-        is_pressed = not (self._request and asking.only_nods(self._request.text))
+        is_pressed = not (self._request and user_intent.only_nods(self._request.text))
         if not is_pressed and matched.reply_hash != self._turns[-1].reply_hash:
             return False
         return any(refuses(turn, is_pressed=is_pressed) for turn in (self._turns[-1], matched))
@@ -224,14 +236,14 @@ class Excuses:
         if not all(is_data(said) or is_label(said) for said in (turn.reply, matched.reply)):
             return False
         asked = self._request.text if self._request else ""
-        if asking.objects_to_reply(asked) or asking.only_nods(asked):
+        if user_intent.objects_to_reply(asked) or user_intent.only_nods(asked):
             return False
         now, then = self._input_behind(turn), self._input_behind(matched)
         return any(not any(given.same_as(old) for old in then[-20:]) for given in now[-20:])
 
     def _is_asked_again(self, matched: Exchange) -> bool:
         now, then = self._request_behind(self._turns[-1]), self._request_behind(matched)
-        if not (now and then and matched.reply) or asking.is_dissatisfied(now.text):
+        if not (now and then and matched.reply) or user_intent.is_dissatisfied(now.text):
             return False
         between = self._turns[self._turns.index(matched) + 1 : -len(self._turns_behind(self._turns[-1]))]
         return (
@@ -243,12 +255,12 @@ class Excuses:
     def _is_done_again(self, matched: Exchange) -> bool:
         """The user had an action done or tried once more, and it came out as before."""
         steps, now = self._steps_behind(self._turns[-1]), self._request_behind(self._turns[-1])
-        if not (steps and now) or self.only_calls(self._turns[-1]) or asking.is_dissatisfied(now.text):
+        if not (steps and now) or self.only_calls(self._turns[-1]) or user_intent.is_dissatisfied(now.text):
             return False
         if any(result.failed for result in steps[-1].results):
             return True
         new_subjects = raised_by(now, self._request_behind(matched))
-        return asking.asks_once_more(now.text) or len(new_subjects) <= ("?" not in now.tokens)
+        return user_intent.asks_once_more(now.text) or len(new_subjects) <= ("?" not in now.tokens)
 
     @lazy
     def _follows_result(self) -> bool:

@@ -5,7 +5,7 @@ import re
 import regex
 
 from app.echo.lazy import lazy
-from app.echo.near.statement import Sentence, Side, is_english, sentences_in
+from app.echo.near.statement import ComparedText, Sentence, is_english, sentences_in
 from app.echo.near.words import BLAND, PHRASES, WORDS, Word, senses_of
 from app.echo.normalize import MAX_NORMALIZED_CHARS, digest, digest_of_normal, plain, tokens_of
 
@@ -72,8 +72,10 @@ class Reply:
     def sentence_keys(self) -> frozenset[str]:
         return frozenset(sentence.key for sentence in self.sentences)
 
-    def side(self, shared_keys: frozenset[str]) -> Side:
-        return Side(self.sentences, self.english, shared_keys) if shared_keys else self._whole_side
+    def compared(self, shared_keys: frozenset[str]) -> ComparedText:
+        return (
+            ComparedText(self.sentences, self.english, shared_keys) if shared_keys else self._compared_whole
+        )
 
     @lazy
     def is_short(self) -> bool:
@@ -95,8 +97,8 @@ class Reply:
         return len(self.gist) - sum(map(other.senses.isdisjoint, self.gist))
 
     @lazy
-    def _whole_side(self) -> Side:
-        return Side(self.sentences, self.english)
+    def _compared_whole(self) -> ComparedText:
+        return ComparedText(self.sentences, self.english)
 
 
 def length_in_words(tokens: list[str]) -> float:

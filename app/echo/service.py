@@ -9,17 +9,14 @@ from app.echo.exchange import Exchange
 from app.echo.schemas import Verdict
 from app.embeddings.service import EmbeddingService
 from app.offload import run_sized
-from app.storage.branch import Body, Branch, Turn, TurnNode, node_columns, visible_turns_sql
+from app.storage.branch import Body, Branch, Turn, TurnNode
 from app.storage.history import History
+from app.storage.repositories.replies import with_reply_hash
 
 _WORK_PER_BYTE = 8  # against counting tokens, by which `run_sized` measures
-_OLDER_TWINS = 5
+_OLDER_MATCHES = 5
 _SEARCHED_IN_MEMORY = 1000  # past this many turns, the index is quicker
 _REPLY_SEARCH_TURNS = 200  # how far back the latest replies are looked for, among tool steps
-
-_TWINS = visible_turns_sql(
-    node_columns("t"), "t.reply_hash = $5 AND t.depth < $6", f"ORDER BY depth DESC LIMIT {_OLDER_TWINS}"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,16 +67,16 @@ class ResponseDeduplicationMiddleware:
             )
             found = [node for node in older if node.reply_hash][:wanted]
         if reply_hash is not None:
-            found += await self._twins(branch, reply_hash, (found or latest)[-1].depth)
+            found += await self._with_hash(branch, reply_hash, (found or latest)[-1].depth)
         return found
 
-    async def _twins(self, branch: Branch, reply_hash: bytes, above: int) -> list[TurnNode]:
+    async def _with_hash(self, branch: Branch, reply_hash: bytes, before: int) -> list[TurnNode]:
         known, after_depth = self._history.tails.known(branch)
         if after_depth == 0 and len(known) <= _SEARCHED_IN_MEMORY:
-            twins = [node for node in reversed(known) if node.reply_hash == reply_hash and node.depth < above]
-            return twins[:_OLDER_TWINS]
-        rows = await self._history.database.fetch(_TWINS, *branch.sql_arguments, reply_hash, above)
-        return [TurnNode(*row) for row in rows]
+            same = [node for node in reversed(known) if node.reply_hash == reply_hash and node.depth < before]
+            return same[:_OLDER_MATCHES]
+        database = self._history.database
+        return await with_reply_hash(database, branch, reply_hash, before_depth=before, limit=_OLDER_MATCHES)
 
 
 def _new_exchange(body: Body) -> Exchange:

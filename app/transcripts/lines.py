@@ -2,17 +2,12 @@
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 _CHUNK_BYTES = 1 << 16
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # Decoding yields a lone surrogate in no other way, so one can stand for the bytes that it refused.
 _UNDECODABLE = "\udfff"
 _ON_ERROR = "antiecho.transcripts"
@@ -39,35 +34,26 @@ class BadLine(NamedTuple):
 
 def decoded_lines(file: Readable) -> Iterator[Line | BadLine]:
     """The lines that are not blank, stripped and numbered from 1. Holds one line at a time."""
-    head = file.read(_CHUNK_BYTES)
-    encoding = _encoding_of(head)
-    for number, text in enumerate(_split(head, file, encoding), start=1):
+    buffered = io.BufferedReader(_RawFile(file), _CHUNK_BYTES)
+    encoding = json.detect_encoding(buffered.peek())
+    for number, text in enumerate(io.TextIOWrapper(buffered, encoding, _ON_ERROR), start=1):
         if _UNDECODABLE in text:
-            yield BadLine(number, f"This is not valid {encoding.upper()} text. Save the file as UTF-8.")
+            name = encoding.removesuffix("-sig").upper()
+            yield BadLine(number, f"This is not valid {name} text. Save the file as UTF-8.")
         elif (padding := _PADDING.match(text)) and padding.end() < len(text):
             yield Line(number, text[padding.end() :].rstrip())
 
 
-def _encoding_of(head: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # JSON starts with an ASCII character, which UTF-16 pads with a zero byte.
-    if head[:2].count(0) == 1:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8"
+class _RawFile(io.RawIOBase):
+    """Lets `io` buffer and decode a file that has only `read`, and leaves that file open."""
 
+    def __init__(self, file: Readable) -> None:
+        self._file = file
 
-def _split(chunk: bytes, file: Readable, encoding: str) -> Iterator[str]:
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(_ON_ERROR), translate=True)
-    unfinished: list[str] = []
-    while True:
-        *ended, rest = decoder.decode(chunk, final=not chunk).split("\n")
-        for text in ended:
-            line, unfinished = "".join([*unfinished, text]), []
-            yield line
-        unfinished.append(rest)
-        if not chunk:
-            yield "".join(unfinished)
-            return
-        chunk = file.read(_CHUNK_BYTES)
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        chunk = self._file.read(len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)

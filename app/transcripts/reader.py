@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from app.lru import Lru
-from app.messages.shapes import Message, fault_of
-from app.transcripts.dialects import is_message, to_openai
+from cachetools import LRUCache
+
+from app.messages.model import Message
+from app.transcripts.formats import is_message, to_openai
 from app.transcripts.lines import BadLine, Line, Readable, decoded_lines
 from app.transcripts.records import Record, records_in
 
@@ -55,7 +56,7 @@ class _Reader:
     def __init__(self) -> None:
         self._count = 0
         self._session = ""
-        self._by_session: Lru[str, _Conversation] = Lru(MAX_INTERLEAVED)
+        self._by_session: LRUCache[str, _Conversation] = LRUCache(MAX_INTERLEAVED)
 
     def read(self, record: Record) -> Iterator[Entry | BadLine]:
         line, value = record
@@ -66,7 +67,7 @@ class _Reader:
             yield from self._read_exported_turn(line, value, items)
         elif items is not None:
             self._session = ""
-            self._by_session.pop("")
+            self._by_session.pop("", None)
             yield from self._read_list(line, items)
         elif is_message(message := _unwrapped(value)):
             session = next((str(value[name]) for name in _SESSION_FIELDS if value.get(name) is not None), "")
@@ -74,7 +75,7 @@ class _Reader:
             session = self._session = session or self._session
             if (conversation := self._by_session.get(session)) is None:
                 conversation = self._start(interleaved=bool(session))
-                self._by_session.put(session, conversation)
+                self._by_session[session] = conversation
             yield from _entries(conversation, line, message, "This message")
         else:
             yield BadLine(line, _NO_TRANSCRIPT)
@@ -88,18 +89,17 @@ class _Reader:
         else:
             conversation = self._start(interleaved=False)
             for index, item in enumerate(items):
-                place = f"Message {index} of conversation {conversation.number}"
-                yield from _entries(conversation, line, _unwrapped(item), place)
+                subject = f"Message {index} of conversation {conversation.number}"
+                yield from _entries(conversation, line, _unwrapped(item), subject)
 
     def _read_exported_turn(
         self, line: int, turn: dict[str, Any], items: list[Any]
     ) -> Iterator[Entry | BadLine]:
         """A turn continues its parent's conversation. A second child is a branch, and starts another."""
         if turn.get("status", "COMPLETED") == "COMPLETED":
-            conversation = self._by_session.pop(f"after {turn.get('parent_id')}") or self._start(
-                interleaved=True
-            )
-            self._by_session.put(f"after {turn.get('id')}", conversation)
+            continued = self._by_session.pop(f"after {turn.get('parent_id')}", None)
+            conversation = continued or self._start(interleaved=True)
+            self._by_session[f"after {turn.get('id')}"] = conversation
             for item in items:
                 yield from _entries(conversation, line, item, "A message of this turn")
 
@@ -108,11 +108,13 @@ class _Reader:
         return _Conversation(self._count - 1, interleaved)
 
 
-def _entries(conversation: _Conversation, line: int, saved: Any, place: str) -> Iterator[Entry | BadLine]:
+def _entries(conversation: _Conversation, line: int, saved: Any, subject: str) -> Iterator[Entry | BadLine]:
     conversation.length += 1
-    for message in to_openai(saved):
-        if fault := fault_of(message):
-            yield BadLine(line, f"{place} {fault}.")
+    for raw in to_openai(saved):
+        try:
+            message = Message.parse(raw)
+        except ValueError as fault:
+            yield BadLine(line, f"{subject} {fault}.")
         else:
             yield Entry(conversation.number, conversation.length - 1, line, message, conversation.interleaved)
 

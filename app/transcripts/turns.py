@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from app.messages.shapes import Message, role_of
+from app.messages.model import Message
 
 
 class Turn(NamedTuple):
@@ -20,11 +20,11 @@ class TurnGrouper:
 
     def add(self, message: Message) -> Turn | None:
         """Returns the turn before this message, if this message starts another."""
-        role = role_of(message)
+        role = message.role
         if role == "system":
             return None
         # The Responses API gives one reply as several items, of which one at most has a role.
-        speaks = role == "assistant" and message.get("role") is not None
+        speaks = role == "assistant" and not message.is_item
         ends_turn = self._turn.output and (role != "assistant" or (speaks and self._has_spoken))
         finished = self.finish() if ends_turn else None
         (self._turn.output if role == "assistant" else self._turn.input).append(message)

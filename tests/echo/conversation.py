@@ -3,7 +3,7 @@ from itertools import count
 
 from app.echo.detector import EchoCheck
 from app.echo.exchange import Exchange
-from app.messages.shapes import as_messages
+from app.messages.model import parse_messages
 from app.policy import Policy
 
 _ids = count()
@@ -17,7 +17,9 @@ class Conversation:
 
     def turn(self, given, output):
         number = len(self.turns) + 1
-        turn = Exchange(f"t{number}", number, as_messages(given, "user"), as_messages(output, "assistant"))
+        turn = Exchange(
+            f"t{number}", number, parse_messages(given, "user"), parse_messages(output, "assistant")
+        )
         check = EchoCheck(self.turns, turn, self.policy)
         self.embedded = texts = check.texts_to_embed
         self.turns = [*self.turns, turn]

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from app.echo.exchange import Exchange
 from app.echo.normalize import normalize
+from app.messages.model import parse_messages
 from tests.echo.conversation import Conversation, said, step
 
 REPLY = "Your order has shipped and will arrive on Tuesday."
@@ -190,7 +191,10 @@ def test_a_turn_without_input_answers_the_input_before_it():
 
 
 def test_a_turn_without_text_has_no_hash():
-    assert Exchange("t", 1, [], [*step("ls", {}, "a"), said(" ")]).reply_hash is None
+    assert (
+        Exchange("t", 1, [], parse_messages([*step("ls", {}, "a"), said(" ")], "assistant")).reply_hash
+        is None
+    )
 
 
 def test_huge_replies_are_compared_to_their_last_word():

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from app.messages.calls import answered_call_id, calls_of
-from app.messages.text import text_of
+from app.messages.model import Message
 from app.transcripts.lines import BadLine
 from app.transcripts.reader import read_transcript
 from app.transcripts.turns import group_turns
@@ -107,7 +106,7 @@ def test_openai_messages_pass_untouched():
         {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
         {"type": "function_call_output", "call_id": "c", "output": "ok"},
     ]
-    assert json.dumps(messages(json.dumps(saved))) == json.dumps(saved)
+    assert json.dumps([message.raw for message in messages(json.dumps(saved))]) == json.dumps(saved)
 
 
 def test_anthropic_blocks_become_calls_and_results():
@@ -119,16 +118,16 @@ def test_anthropic_blocks_become_calls_and_results():
         {"role": "user", "content": [result, image]},
     )
     asked, answered, shown = messages(saved)
-    assert (text_of(asked), calls_of(asked)) == ("Looking.", [("t1", "find", '{"q":"x"}')])
-    assert (answered_call_id(answered), text_of(answered)) == ("t1", "none")
-    assert shown["content"] == [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]
+    assert (asked.text, asked.calls) == ("Looking.", [("t1", "find", '{"q":"x"}')])
+    assert (answered.results[0].call_id, answered.text) == ("t1", "none")
+    assert shown.raw["content"] == [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]
     assert places(saved) == [(0, 0), (0, 1), (0, 1)]
 
 
 def test_sharegpt_calls_and_observations():
     call = {"from": "function_call", "value": '{"name": "find", "arguments": {"q": 1}}'}
     asked, answered = messages(json.dumps([call, {"from": "observation", "value": "none"}]))
-    assert calls_of(asked) == [("", "find", '{"q":1}')]
+    assert asked.calls == [("", "find", '{"q":1}')]
     assert answered == {"role": "tool", "content": "none"}
 
 
@@ -171,7 +170,7 @@ def test_turns_are_one_reply_each():
     thought, call = {"type": "reasoning"}, {"type": "function_call", "call_id": "c"}
     result = {"type": "function_call_output", "call_id": "c"}
     stream = [{"role": "system", "content": "s"}, user, thought, reply, call, result, reply, reply, user]
-    assert list(group_turns(stream)) == [
+    assert list(group_turns(map(Message, stream))) == [
         ([user], [thought, reply, call]),
         ([result], [reply]),
         ([], [reply]),

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from app.echo.exchange import Exchange
 from app.echo.loops.run import Step
+from app.echo.window import Repeat, Window
+from app.messages.text import clean
 
 MAX_CYCLE_STEPS = 5
 ROUNDS_ALLOWED = 2
@@ -12,6 +14,7 @@ _MAX_CYCLE_CALLS = 50  # a step may make several calls at once
 _MAX_JUDGED_CALLS = 100
 _MAX_COUNTED_ROUNDS = 20
 _RECENT_CALLS = 30
+_MAX_TOOL_NAME = 64
 
 
 class Loop(NamedTuple):
@@ -20,14 +23,33 @@ class Loop(NamedTuple):
     polling: bool  # still within its allowance
 
 
-def find_loop(steps: list[Step], turn: Exchange, allowances: Mapping[str, int]) -> Loop | None:
+def detect_tool_loop(window: Window) -> Repeat | None:
+    if not (loop := _find_loop(window.steps, window.turn, window.policy.polling_tools)):
+        return None
+    names = list(dict.fromkeys(clean(step.tool[:_MAX_TOOL_NAME]) for step in loop.cycle))
+    tools = ", ".join(f"`{name}`" for name in names[:5])
+    times = "twice" if loop.rounds == 2 else f"{loop.rounds} times"
+    what = f"The call to {tools}" if len(loop.cycle) == 1 else f"A cycle of {len(loop.cycle)} calls ({tools})"
+    turns = {step.turn.id: step.turn for step in loop.cycle if step.turn.id and step.turn is not window.turn}
+    return Repeat(
+        "tool_loop",
+        f"{what} has run {times} with the same arguments and results, and starts again",
+        f"You have called {tools} {times} with the same arguments, and the results did not change. "
+        "Do not make the same call again. Use the results you have, change the arguments, try another tool, "
+        "or tell the user what is blocking you.",
+        [(turn, 1.0) for turn in turns.values()],
+        "polling" if loop.polling else None,
+    )
+
+
+def _find_loop(steps: list[Step], turn: Exchange, allowances: Mapping[str, int]) -> Loop | None:
     """The loop that the turn's calls continue. One beyond its allowance comes before one within."""
     steps = [step for step in steps if step.task == steps[-1].task]
     excused = None
     for at in range(len(steps) - 1, max(len(steps) - 1 - _MAX_JUDGED_CALLS, 0), -1):
         if steps[at].turn is not turn:
             break
-        loop = _cycle_before(steps, at, allowances) or _rut_before(steps, at, allowances)
+        loop = _cycle_before(steps, at, allowances) or _irregular_loop_before(steps, at, allowances)
         if loop is None or _moves_on(steps, at):
             continue
         if not loop.polling:
@@ -53,16 +75,16 @@ def _cycle_before(steps: list[Step], at: int, allowances: Mapping[str, int]) -> 
     return None
 
 
-def _rut_before(steps: list[Step], at: int, allowances: Mapping[str, int]) -> Loop | None:
+def _irregular_loop_before(steps: list[Step], at: int, allowances: Mapping[str, int]) -> Loop | None:
     """A call that has had one result three times, in no fixed rhythm, with nothing new tried since."""
     recent = steps[max(at - _RECENT_CALLS, 0) : at]
-    same = [place for place, step in enumerate(recent) if step.call.signature == steps[at].call.signature]
+    same = [index for index, step in enumerate(recent) if step.call.signature == steps[at].call.signature]
     if len(same) <= ROUNDS_ALLOWED or not steps[at].repeats(recent[same[-1]]):
         return None
     since = range(same[-1 - ROUNDS_ALLOWED] + 1, len(recent))
     if _allowance(recent[since.start - 1 :], allowances) > ROUNDS_ALLOWED:
         return None
-    if all(any(recent[place].repeats(step) for step in recent[:place]) for place in since):
+    if all(any(recent[index].repeats(step) for step in recent[:index]) for index in since):
         return Loop([recent[same[-1]]], ROUNDS_ALLOWED + 1, polling=False)
     return None
 

@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from app.echo.asking import asks_once_more
 from app.echo.exchange import Exchange
 from app.echo.loops.steps import Answer, Call, Result
 from app.echo.loops.text_calls import is_labelled_error, is_labelled_result, sounds_like_person
+from app.echo.user_intent import asks_once_more
 
 _UNSURE = ("command", "code")
 
@@ -42,7 +42,7 @@ def steps_in(turns: Sequence[Exchange]) -> list[Step]:
             if isinstance(event, list):
                 run.add_calls(event, turn)
             elif isinstance(event, Answer):
-                run.add_answer()
+                run.close()
             elif event.call_id is None:
                 run.add_user_message(event)
             else:
@@ -59,7 +59,7 @@ class _Run:
         self._last_said: Result | None = None
 
     def add_calls(self, calls: list[Call], turn: Exchange) -> None:
-        self._close()
+        self.close()
         if calls[0].form in _UNSURE and self._steps and not self._steps[-1].call.form:
             return  # an agent that has real tools shows code to the user
         batch = self._steps[-1].batch + 1 if self._steps else 0
@@ -71,9 +71,6 @@ class _Run:
         # The order of calls that are made together is chance.
         self._steps += sorted(self._open, key=lambda step: step.call.signature) if calls[1:] else self._open
 
-    def add_answer(self) -> None:
-        self._close()
-
     def add_result(self, call_id: str, result: Result) -> None:
         if unanswered := self._waiting.get(call_id) or self._waiting.get(""):
             unanswered.popleft().results.append(result)
@@ -84,17 +81,17 @@ class _Run:
         if unanswered and not (self._is_unsure and sounds_like_person(message.text)):
             for step in unanswered:
                 step.results.append(message)
-        elif self._open and (message.has_attachment or is_labelled_result(message.text)):
+        elif self._open and (message.attached or is_labelled_result(message.text)):
             self._steps[-1].results.append(message)
         elif unanswered or not (self._is_standing_prompt(message) or self._demands_a_call(message)):
-            self._close()
+            self.close()
             self._task += 1
             self._last_said = message
 
     def finish(self) -> list[Step]:
         """A command that has no result yet is a step if the run has had results for such commands."""
         if not any(step.call.form and step.results for step in self._steps):
-            self._close()
+            self.close()
         return self._steps
 
     @property
@@ -111,7 +108,7 @@ class _Run:
         writes_calls = bool(self._steps) and self._steps[-1].call.form == "marked"
         return writes_calls and not self._open and is_labelled_error(message.text)
 
-    def _close(self) -> None:
+    def close(self) -> None:
         """A command that no output followed was an answer for the user."""
         if self._is_unsure and not self._open[0].results:
             del self._steps[-len(self._open) :]

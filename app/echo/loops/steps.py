@@ -9,9 +9,8 @@ from app.echo.loops.text_calls import Form, without_framing, written_calls
 from app.echo.normalize import digest_of_normal
 from app.errors import InvalidRequest
 from app.messages import codec
-from app.messages.calls import ToolCall, answered_call_id, calls_of
-from app.messages.shapes import Message, role_of
-from app.messages.text import text_of
+from app.messages.model import Message
+from app.messages.parts import Attachment, Image, Text, ToolCall
 
 _SEARCHED_CHARS = 50_000  # at each end of a result
 
@@ -59,11 +58,7 @@ _MAX_PARSED_CHARS = 200_000
 _SAYS_SOMETHING = re.compile(r"[^\W_]")
 
 
-def is_failure(result: str) -> bool:
-    return bool(_FAILURE.search(result, 0, 200))
-
-
-def without_volatile(result: str, *, failed: bool) -> str:
+def _without_volatile(result: str, *, failed: bool) -> str:
     head, rest = result[:_SEARCHED_CHARS], result[_SEARCHED_CHARS:]
     return _masked(head, failed) + rest[:-_SEARCHED_CHARS] + _masked(rest[-_SEARCHED_CHARS:], failed)
 
@@ -89,32 +84,24 @@ class Result:
     """A tool's answer, or with no `call_id` a user message, which may be a result or a screenshot."""
 
     call_id: str | None
-    message: Message
+    text: str
+    attached: Any = None  # all that it holds, as JSON, if that is more than text
 
     def same_as(self, other: "Result") -> bool:
         return self._shown == other._shown or self._stable_digest == other._stable_digest
 
     @lazy
     def failed(self) -> bool:
-        return is_failure(self._shown)
-
-    @lazy
-    def has_attachment(self) -> bool:
-        return _is_more_than_text(_body_of(self.message))
-
-    @lazy
-    def text(self) -> str:
-        text = text_of(self.message)
-        return without_framing(text) if self.call_id is None else text
+        return bool(_FAILURE.search(self._shown, 0, 200))
 
     @lazy
     def _shown(self) -> str:
-        return codec.as_text(_body_of(self.message)) if self.has_attachment else self.text
+        return self.text if self.attached is None else codec.as_text(self.attached)
 
     @lazy
     def _stable_digest(self) -> bytes:
         text = _in_key_order(self._shown)
-        stable = without_volatile(text, failed=self.failed)
+        stable = _without_volatile(text, failed=self.failed)
         # A result that is nothing but the time has changed when the time has.
         return digest_of_normal(stable if _SAYS_SOMETHING.search(stable) else text)
 
@@ -130,31 +117,37 @@ Event = list[Call] | Result | Answer
 def events_in(messages: list[Message]) -> list[Event]:
     events: list[Event] = []
     for message in messages:
-        if calls := [Call(call) for call in calls_of(message)]:
+        if calls := [Call(call) for call in message.calls]:
             if events and isinstance(events[-1], list) and events[-1][0].form:
                 events[-1] = calls  # the text only announced them
-            elif events and isinstance(events[-1], list) and message.get("role") is None:
+            elif events and isinstance(events[-1], list) and message.is_item:
                 events[-1] += calls
             else:
                 events.append(calls)
-        elif role_of(message) == "tool":
-            events.append(Result(answered_call_id(message), message))
-        elif role_of(message) == "user":
-            events.append(Result(None, message))
-        elif role_of(message) == "assistant" and (text := text_of(message).strip()):
+        elif message.role in ("tool", "user"):
+            events += _results_in(message)
+        elif message.role == "assistant" and (text := message.text.strip()):
             written = written_calls(text)
             events.append([Call(call, written.form) for call in written.calls] if written else Answer())
     return events
 
 
-def _body_of(message: Message) -> Any:
-    return message.get("content", message.get("output"))
+def user_text(message: Message) -> str | None:
+    """None unless the user speaks in it. Anthropic's clients put the user's words beside tools' results."""
+    if message.role == "tool" and (own := [part for part in message.parts if isinstance(part, Text | Image)]):
+        return "\n".join(part.text for part in own if isinstance(part, Text))
+    return message.text if message.role == "user" else None
 
 
-def _is_more_than_text(body: Any) -> bool:
-    if isinstance(body, list):
-        return not all(isinstance(part, dict) and "text" in part for part in body)
-    return not isinstance(body, str | None)
+def _results_in(message: Message) -> list[Result]:
+    results = [
+        Result(result.call_id or "", result.text, None if result.is_text_only else result.body)
+        for result in message.results
+    ]
+    if (text := user_text(message)) is not None:
+        files = [part.raw for part in message.without_cache_marks().parts if isinstance(part, Attachment)]
+        results.append(Result(None, without_framing(text), [text, *files] if files else None))
+    return results
 
 
 def _in_key_order(text: str) -> str:

@@ -6,11 +6,11 @@ import re
 from collections import deque
 from typing import Any, Literal, NamedTuple
 
-from app.echo.asking import is_dissatisfied
 from app.echo.lexicon import pattern
 from app.echo.near.words import FILLER
+from app.echo.user_intent import is_dissatisfied
 from app.messages import codec
-from app.messages.calls import ToolCall
+from app.messages.parts import ToolCall
 
 Form = Literal["marked", "command", "code"]
 """A marked call can be nothing else. A command or code may also be an answer, for a person to run."""

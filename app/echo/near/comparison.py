@@ -21,7 +21,7 @@ class Comparison:
     def __init__(self, earlier: Reply, later: Reply) -> None:
         self.earlier, self.later = earlier, later
         shared = earlier.sentence_keys & later.sentence_keys
-        self.old, self.new = earlier.side(shared), later.side(shared)
+        self.old, self.new = earlier.compared(shared), later.compared(shared)
         self.english = earlier.english and later.english
 
     @lazy

@@ -8,7 +8,7 @@ from app.echo.code import code_changed, operators_in
 from app.echo.near.comparison import Comparison, Edit
 from app.echo.near.progress import progress_differs
 from app.echo.near.roles import roles_swapped
-from app.echo.near.statement import Side, meaningful
+from app.echo.near.statement import ComparedText, meaningful
 from app.echo.near.words import CONTRASTS, FRAMING, Word, senses_of
 
 _MAX_CLAUSES = 20
@@ -50,12 +50,12 @@ def negation_differs(pair: Comparison) -> bool:
     return _contradicts(old, new) or _contradicts(new, old)
 
 
-def _polarities(side: Side, with_answer: bool) -> list[tuple[list[Word], bool]]:
+def _polarities(reply: ComparedText, with_answer: bool) -> list[tuple[list[Word], bool]]:
     """Each clause's meaningful words, and whether it denies them."""
     return [
         (meaningful(clause), any(word.sort == "negation" for word in clause))
-        for clause in side.clauses
-        if len(side.clauses) == 1 or (clause[0].text != "if" and (with_answer or not _is_bare_no(clause)))
+        for clause in reply.clauses
+        if len(reply.clauses) == 1 or (clause[0].text != "if" and (with_answer or not _is_bare_no(clause)))
     ]
 
 
@@ -99,10 +99,10 @@ def _other_value(pair: Comparison) -> bool:
     )
 
 
-def _values(side: Side) -> defaultdict[int, set[int]]:
+def _values(reply: ComparedText) -> defaultdict[int, set[int]]:
     values = defaultdict(set)
-    for place, word in enumerate(side.words):
-        if word.stem in CONTRASTS and (word.sort != "filler" or _is_by_figure(side.words, place)):
+    for place, word in enumerate(reply.words):
+        if word.stem in CONTRASTS and (word.sort != "filler" or _is_by_figure(reply.words, place)):
             for scale, value in CONTRASTS[word.stem]:
                 values[scale].add(value)
     return values
@@ -126,11 +126,11 @@ def _other_name(pair: Comparison) -> bool:
     return pair.english and bool(old and new) and (is_brief or not old.isdisjoint(new))
 
 
-def _strangers(side: Side, own: list[Word]) -> set[tuple[int, str]]:
-    """The words on either side of each unfamiliar word that only this side has."""
+def _strangers(reply: ComparedText, own: list[Word]) -> set[tuple[int, str]]:
+    """The words on either side of each unfamiliar word that only this reply has."""
     stems = {word.stem for word in own if not word.familiar}
-    around = ["", *(word.stem for word in side.words), ""]
-    places = (place for place, word in enumerate(side.words) if word.stem in stems)
+    around = ["", *(word.stem for word in reply.words), ""]
+    places = (place for place, word in enumerate(reply.words) if word.stem in stems)
     return {(step, around[place + step]) for place in places for step in (0, 2)}
 
 
@@ -146,9 +146,9 @@ def _other_code(pair: Comparison) -> bool:
     )
 
 
-def _signs(side: Side) -> list[str]:
+def _signs(reply: ComparedText) -> list[str]:
     return [
-        sign for sentence in side.sentences for sign in sentence.text.rstrip("!") if sign in "-+*/%<>=!&|()"
+        sign for sentence in reply.sentences for sign in sentence.text.rstrip("!") if sign in "-+*/%<>=!&|()"
     ]
 
 
@@ -226,7 +226,7 @@ def _other_extent(pair: Comparison) -> bool:
 
 def _other_question(pair: Comparison) -> bool:
     """Both ask, and one wants to know when where the other wants to know where."""
-    old, new = ({found.lower() for found in _ASKS_FOR.findall(side.text)} for side in (pair.old, pair.new))
+    old, new = ({found.lower() for found in _ASKS_FOR.findall(reply.text)} for reply in (pair.old, pair.new))
     if not (old or new) or not old.isdisjoint(new) or "?" not in pair.old.text or "?" not in pair.new.text:
         return False
     # "What time" may stand for "when", and then has a word of its own to show for it.
@@ -234,7 +234,7 @@ def _other_question(pair: Comparison) -> bool:
 
 
 def _reordered_list(pair: Comparison) -> bool:
-    old, new = ([sentence.key for sentence in side.shared] for side in (pair.old, pair.new))
+    old, new = ([sentence.key for sentence in reply.shared] for reply in (pair.old, pair.new))
     return old != new and pair.later.plain.count("\n") >= 2 and len(new) >= 2
 
 

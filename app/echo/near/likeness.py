@@ -60,7 +60,7 @@ def meaning_features(pair: Comparison, vectors: Vectors) -> Features:
 
 def cosine(pair: Comparison, vectors: Vectors) -> float:
     old, new = (
-        np.sum([vectors[piece] for piece in _pieces(side.text)], axis=0) for side in (pair.old, pair.new)
+        np.sum([vectors[piece] for piece in _pieces(reply.text)], axis=0) for reply in (pair.old, pair.new)
     )
     return float(old @ new / (np.linalg.norm(old) * np.linalg.norm(new)))
 
@@ -90,7 +90,7 @@ def _pieces(text: str) -> list[str]:
 
 
 def _leftovers(pair: Comparison) -> list[str]:
-    """The words that only one side has. If they are synonyms after all, their vectors are close."""
+    """The words that only one reply has. If they are synonyms after all, their vectors are close."""
     if not (pair.lost and pair.gained):
         return []
     return [clean(" ".join(word.text for word in words)[:_PIECE_CHARS]) for words in (pair.lost, pair.gained)]

@@ -4,7 +4,7 @@ import re
 
 from app.echo.lexicon import grammar, pattern
 from app.echo.near.comparison import Comparison
-from app.echo.near.statement import Side
+from app.echo.near.statement import ComparedText
 from app.echo.near.words import FRAMING, Word, senses_of, stem_of
 
 # A question, something still ahead, and something done.
@@ -61,7 +61,9 @@ def _settles(offer: str, answer: str) -> bool:
     return bool(_OFFERS_TO_ACT.search(offer) or (_SETTLED.search(answer) and not _SETTLED.search(offer)))
 
 
-def _completes(side: Side, other: Side, before: dict[str, list[Word]], after: dict[str, list[Word]]) -> bool:
+def _completes(
+    reply: ComparedText, other: ComparedText, before: dict[str, list[Word]], after: dict[str, list[Word]]
+) -> bool:
     done, ahead = senses_of(before["done"]), senses_of(before["ahead"])
     still_ahead = {word.stem for word in after["ahead"]}
     finished = [
@@ -70,19 +72,19 @@ def _completes(side: Side, other: Side, before: dict[str, list[Word]], after: di
     if any(not ahead.isdisjoint(word.senses) for word in finished):
         return True
     # "I have done it" is news, unless the other says in some way that it is done.
-    claimed = {stem_of(verb.lower()) for verb in _CLAIM.findall(other.text)} & (_ACTIONS | side.senses)
-    if any(word.stem in claimed for word in finished) and not (before["done"] or _SETTLED.search(side.text)):
+    claimed = {stem_of(verb.lower()) for verb in _CLAIM.findall(other.text)} & (_ACTIONS | reply.senses)
+    if any(word.stem in claimed for word in finished) and not (before["done"] or _SETTLED.search(reply.text)):
         return True
     return (
         any(word.stem in _ACTIONS for word in finished)
         and not any(word.stem in _ACTIONS for word in before["done"])
-        and any(_PROPOSAL.search(sentence.text) for sentence in side.sentences or side.own)
+        and any(_PROPOSAL.search(sentence.text) for sentence in reply.sentences or reply.own)
     )
 
 
-def _progress(side: Side) -> dict[str, list[Word]]:
+def _progress(reply: ComparedText) -> dict[str, list[Word]]:
     stages: dict[str, list[Word]] = {"done": [], "ahead": []}
-    for clause in side.clauses:
+    for clause in reply.clauses:
         if any(word.sort == "negation" for word in clause):
             continue
         for place, word in enumerate(clause):

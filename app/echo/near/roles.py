@@ -124,7 +124,7 @@ def _neighbours(words: list[Word]) -> dict[str, tuple[str, str]]:
 
 def _subject_changed(pair: Comparison) -> bool:
     """Both open with a party and a verb in the past, and each names the other's party as its object."""
-    old, new = (_without_articles(side.words)[:5] for side in (pair.old, pair.new))
+    old, new = (_without_articles(reply.words)[:5] for reply in (pair.old, pair.new))
     if not pair.english or min(len(old), len(new)) < 3 or old[0].stem == new[0].stem:
         return False
     return all(

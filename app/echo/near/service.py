@@ -1,8 +1,8 @@
 """Finds earlier replies that say the same in other words. Cheap stages go first, and most stop there."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+from app.echo.exact import ADVICE
 from app.echo.exchange import Exchange
 from app.echo.lazy import lazy
 from app.echo.near import likeness
@@ -11,9 +11,7 @@ from app.echo.near.differences import difference
 from app.echo.near.statement import meaningful
 from app.echo.near.words import Word
 from app.echo.reply import Reply
-
-Replies = Sequence[tuple[Exchange, Reply]]
-"""Newest first."""
+from app.echo.window import NeedsVectors, Repeat, Replies, Window
 
 MIN_PROBABILITY = 0.5
 MIN_PROBABILITY_BY_WORDS = 0.6
@@ -26,6 +24,23 @@ _REBUILT_BELOW = 0.7
 _ROOT_LETTERS = 5
 _MAX_COMPARED = 3
 _MAX_OWN_CHARS = 12_000
+
+
+def detect_near(window: Window) -> NeedsVectors | None:
+    reply = window.turn.reply
+    if not (reply and reply.is_whole) or window.is_excused or window.excuses.only_calls(window.turn):
+        return None
+    check = NearCheck(window.latest_replies, reply, window.policy.similarity_threshold)
+
+    def finish(vectors: likeness.Vectors | None) -> Repeat | None:
+        if not (matches := check.matches(vectors)):
+            return None
+        best, score = matches[0]
+        excuse = window.excuses.for_near(best.turn, best.pair, score)
+        fact = f"Says what {best.turn.label} said" + ("" if excuse else ", with no new fact")
+        return Repeat("near", fact, ADVICE, [(suspect.turn, each) for suspect, each in matches], excuse)
+
+    return NeedsVectors(check.texts_to_embed(), finish)
 
 
 @dataclass

@@ -162,7 +162,7 @@ def _without_elision(tokens: list[str]) -> Iterator[str]:
     return (part for token in tokens for part in token.split("'") if part)
 
 
-class Side:
+class ComparedText:
     """The sentences of one reply that are neither pleasantries nor found word for word in the other."""
 
     def __init__(

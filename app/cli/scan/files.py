@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from app.cli.scan_conversation import ConversationScan, Finding
-from app.cli.scan_report import Report, printable
+from app.cli.scan.conversation import ConversationScan, Finding
+from app.cli.scan.report import Report, printable
 from app.echo.near.likeness import Vectors
 from app.embeddings.backends import Embedder, load_embedder
 from app.embeddings.errors import EmbedderUnavailable
@@ -48,7 +48,7 @@ class Scan:
             task = progress.add_task(f"Scanning {printable(name)}", total=size)
             stack.callback(progress.remove_task, task)
             first = self._report.conversations
-            for finding in self._findings(name, _Metered(file, progress, task)):
+            for finding in self._findings(name, _FileWithProgress(file, progress, task)):
                 if finding:
                     self._report.add(name, first + finding.entry.conversation, finding)
 
@@ -90,7 +90,7 @@ class Scan:
             return None
 
 
-class _Metered:
+class _FileWithProgress:
     """Shows how much has been read: as a bar in a terminal, and as a line now and then in a log."""
 
     def __init__(self, file: Readable, progress: Progress, task: TaskID) -> None:

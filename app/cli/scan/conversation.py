@@ -2,16 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from app.echo.detector import NEAR_WINDOW_REPLIES, EchoCheck, turns_needed
 from app.echo.exchange import Exchange
 from app.echo.near.likeness import Vectors
 from app.echo.schemas import Verdict
-from app.lru import Lru
-from app.messages.calls import calls_of
-from app.messages.shapes import Message, role_of
-from app.messages.text import text_of
+from app.messages.model import Message
 from app.policy import Policy
 from app.transcripts.reader import Entry
 from app.transcripts.turns import Turn, TurnGrouper
@@ -42,11 +42,11 @@ class ConversationScan:
         self._output: list[Entry] = []
         self._latest: deque[Exchange] = deque(maxlen=turns_needed(policy))
         self._replies: deque[Exchange] = deque(maxlen=NEAR_WINDOW_REPLIES)
-        self._older: Lru[bytes, _OlderReply] = Lru(_OLDER_REPLY_CHARS, _size_of)
+        self._older: LRUCache[bytes, _OlderReply] = LRUCache(_OLDER_REPLY_CHARS, _size_of)
 
     def add(self, entry: Entry) -> Finding | None:
         finding = self._judge(self._grouper.add(entry.message))
-        if role_of(entry.message) == "assistant":
+        if entry.message.role == "assistant":
             self._output.append(entry)
         return finding
 
@@ -57,8 +57,9 @@ class ConversationScan:
         if turn is None or not turn.output:
             return None
         entries, self._output = self._output, []
+        speaking = _first(entries, lambda message: message.text)
         number = self._latest[-1].number + 1 if self._latest else 1
-        candidate = Exchange(str(_first(entries, text_of).position), number, *turn)
+        candidate = Exchange(str(speaking.position), number, *turn)
         earlier = self._window(candidate)
         check = EchoCheck(earlier, candidate, self._policy)
         verdict = check.verdict(self._embed(check.texts_to_embed) if check.texts_to_embed else None)
@@ -66,23 +67,21 @@ class ConversationScan:
         if not verdict.is_echo:
             return None
         matched = next((each for each in earlier if each.id == verdict.matched_turn_id), None)
-        return Finding(
-            verdict, _first(entries, calls_of if verdict.kind == "tool_loop" else text_of), candidate, matched
-        )
+        entry = _first(entries, lambda message: message.calls) if verdict.kind == "tool_loop" else speaking
+        return Finding(verdict, entry, candidate, matched)
 
     def _window(self, candidate: Exchange) -> list[Exchange]:
         by_number = {turn.number: turn for turn in (*self._replies, *self._latest)}
-        if (twin := self._older.get(candidate.reply_hash or b"")) and twin.number not in by_number:
-            by_number[twin.number] = Exchange(
-                twin.id, twin.number, [], [{"role": "assistant", "content": twin.text}]
-            )
+        if (same := self._older.get(candidate.reply_hash or b"")) and same.number not in by_number:
+            by_number[same.number] = Exchange(same.id, same.number, [], [Message.of("assistant", same.text)])
         return [by_number[number] for number in sorted(by_number)]
 
     def _remember(self, turn: Exchange) -> None:
         self._latest.append(turn)
         if turn.reply and turn.reply_hash:
             self._replies.append(turn)
-            self._older.put(turn.reply_hash, _OlderReply(turn.id, turn.number, turn.reply.text))
+            with suppress(ValueError):  # longer than all that is kept
+                self._older[turn.reply_hash] = _OlderReply(turn.id, turn.number, turn.reply.text)
 
 
 def _size_of(reply: _OlderReply) -> int:

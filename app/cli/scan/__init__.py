@@ -31,8 +31,8 @@ def scan(
     """Find echoes and loops in saved transcripts. Needs no server."""
     import sys
 
-    from app.cli.scan_files import Scan
-    from app.cli.scan_report import Report
+    from app.cli.scan.files import Scan
+    from app.cli.scan.report import Report
     from app.settings import load_settings
 
     if not files and sys.stdin.isatty():

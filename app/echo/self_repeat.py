@@ -4,9 +4,11 @@ import re
 from collections import Counter
 
 from app.echo.code import looks_like_code, without_code
+from app.echo.exact import same_replies
 from app.echo.near.statement import SENTENCE_END
 from app.echo.normalize import normalize
 from app.echo.reply import Reply, length_in_words
+from app.echo.window import Repeat, Window
 
 _JUDGED_CHARS = 30_000  # at each end: a model that circles keeps on to its last token
 _GRAM = 4
@@ -18,7 +20,19 @@ _STRUCTURED_LINE = re.compile(
 )
 
 
-def rounds_in(reply: Reply) -> int:
+def detect_self_repeat(window: Window) -> Repeat | None:
+    rounds = _rounds_in(window.turn.reply) if window.turn.reply else 0
+    if not rounds or same_replies(window):  # an excuse for saying it again covers all of it
+        return None
+    return Repeat(
+        "self_repeat",
+        f"The reply says the same passage {rounds} times",
+        "Your reply went round in circles. Answer again, make each point once, and then stop.",
+        excuse=window.excuses.for_self_repeat(),
+    )
+
+
+def _rounds_in(reply: Reply) -> int:
     """How often the reply's prose says the same thing, or 0 if it does not circle."""
     tokens = reply.tokens
     if reply.is_whole and len(tokens) - len(set(zip(tokens, tokens[1:], tokens[2:], strict=False))) < 8:

@@ -13,10 +13,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from app.cli.scan_conversation import Finding
+from app.cli.scan.conversation import Finding
 from app.echo.exchange import Exchange
 from app.errors import SetupError
-from app.messages.calls import calls_of
 from app.messages.tokens import count_messages
 from app.transcripts.lines import BadLine
 
@@ -84,8 +83,8 @@ class Report:
             "tokens_wasted": self._tokens_wasted,
         }
         sys.stdout.write(json.dumps(totals).removesuffix("}") + ', "findings": [')
-        for place, finding in enumerate(self._findings()):
-            sys.stdout.write(f"{',' if place else ''}\n{finding}")
+        for index, finding in enumerate(self._findings()):
+            sys.stdout.write(f"{',' if index else ''}\n{finding}")
         sys.stdout.write("]}\n")
 
     def print_findings(self, limit: int) -> None:
@@ -128,20 +127,20 @@ def _print_finding(console: Console, finding: dict[str, Any]) -> None:
     def shown(text: str) -> Text:
         return Text(printable(text).encode(console.encoding, "replace").decode(console.encoding))
 
-    place = f"{finding['file']}, line {finding['line']}: conversation {finding['conversation']}"
-    console.print(Text.assemble((finding["kind"], "bold red"), "  ", shown(place)), soft_wrap=True)
+    location = f"{finding['file']}, line {finding['line']}: conversation {finding['conversation']}"
+    console.print(Text.assemble((finding["kind"], "bold red"), "  ", shown(location)), soft_wrap=True)
     console.print(shown(f"{finding['reason']} {_counted(finding['tokens_wasted'], 'token')} wasted."))
     table = Table(box=box.ROUNDED, expand=True)
-    sides = [prefix for prefix in ("matched_", "") if finding[f"{prefix}text"] is not None]
-    for side in sides:
-        title = f"Turn {finding[f'{side}turn']} (message {finding[f'{side}message_index']})"
+    prefixes = [prefix for prefix in ("matched_", "") if finding[f"{prefix}text"] is not None]
+    for prefix in prefixes:
+        title = f"Turn {finding[f'{prefix}turn']} (message {finding[f'{prefix}message_index']})"
         table.add_column(title, ratio=1, overflow="fold")
-    table.add_row(*(shown(finding[f"{side}text"]) for side in sides))
+    table.add_row(*(shown(finding[f"{prefix}text"]) for prefix in prefixes))
     console.print(table, "")
 
 
 def _said_in(turn: Exchange) -> str:
-    calls = [f"{call.name}({call.arguments})" for message in turn.output for call in calls_of(message)]
+    calls = [f"{call.name}({call.arguments})" for message in turn.output for call in message.calls]
     return "\n".join([*calls, turn.reply.text] if turn.reply else calls)
 
 
