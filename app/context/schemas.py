@@ -52,6 +52,12 @@ class ContextRequest(RequestModel):
         default=None, strict=False, description="Build at this turn instead of the head."
     )
     thread: Name | None = Field(None, description="The name of a thread. Default: the head's thread.")
+    advice: AnyText | None = Field(
+        default=None, description="For another draft: joins the last user message or tool result."
+    )
+    leave_out_replies_of: list[Annotated[UUID, Field(strict=False)]] = Field(
+        default_factory=list, max_length=1000, description="For another draft: turns whose replies to omit."
+    )
 
 
 class SourceJson(TypedDict):

@@ -5,6 +5,7 @@ from typing import Any
 
 from prometheus_client import Counter
 
+from app.echo.decision import decide
 from app.echo.service import ResponseDeduplicationMiddleware
 from app.llm.prices import add_costs, list_price_cents
 from app.offload import run_sized
@@ -13,32 +14,43 @@ from app.storage.repositories.turns import TurnWrite
 from app.storage.rows import TurnRow
 from app.turns.content import PreparedMessages
 from app.turns.errors import EchoRejected
-from app.turns.schemas import OnEcho, Spend
+from app.turns.schemas import Drafted, Spend
 
 ECHOES = Counter("antiecho_echoes", "Echoes caught, by kind and by what became of them.", ["kind", "action"])
 _TURNS = Counter("antiecho_turns", "Turns completed.")
 
 
-async def judged_write(
-    echoes: ResponseDeduplicationMiddleware, branch: Branch, row: TurnRow, body: Body, on_echo: OnEcho
+async def completed_write(
+    echoes: ResponseDeduplicationMiddleware,
+    request: Drafted,
+    row: TurnRow,
+    opened: Body,
+    output: PreparedMessages,
+    *,
+    branch: Branch,
+    parent: TurnNode | None,
+    now: datetime,
 ) -> TurnWrite:
+    """Judges the output against `branch`. `parent` is its tip, or the open turn that this one interrupts."""
+    complete_row(row, output, parent, now)
+    body = Body(opened.input, output.messages, opened.details | spend_details(request))
+    if request.stopped:
+        body.details["echo"] = request.stopped.model_dump(exclude_defaults=True)
     data = body.encode()
     judgement = await echoes.judge(branch, body, row.created_at)
     verdict = judgement.verdict
-    if (
-        on_echo == "reject"
-        and verdict.is_echo
-        and verdict.kind
-        and branch.policy.action_for(verdict.kind) != "flag"
-    ):
-        ECHOES.labels(verdict.kind, "rejected").inc()
-        raise EchoRejected(verdict)
+    kind = verdict.kind if verdict.is_echo else None
+    if request.on_echo == "reject" and kind and branch.policy.action_for(kind) != "flag":
+        ECHOES.labels(kind, "rejected").inc()
+        raise EchoRejected(verdict, decide([*request.earlier_echoes, verdict], branch.policy))
     row.reply_hash = judgement.reply_hash
     found = verdict.model_fields_set and verdict.model_dump(exclude_defaults=True)
     if found and (verdict.is_echo or "echo" not in body.details):
         body.details["echo"] = found
         data = await run_sized(body.size, body.encode)
-    return TurnWrite(row, body, data, is_echo=body.echo_kind is not None)
+    return charged(
+        TurnWrite(row, body, data, is_echo=bool(body.echo_kind or request.earlier_echoes)), request
+    )
 
 
 def complete_row(row: TurnRow, output: PreparedMessages, parent: TurnNode | None, now: datetime) -> None:
@@ -58,13 +70,14 @@ def spend_details(spend: Spend) -> dict[str, Any]:
     }
 
 
-def charge(write: TurnWrite, spend: Spend) -> None:
+def charged(write: TurnWrite, spend: Spend) -> TurnWrite:
     """A turn's cost adds up over its attempts. A model named when it was opened prices later usage."""
     cost, model = spend.cost_cents, spend.model or write.body.details.get("model")
     if cost is None and spend.usage and model:
         cost = list_price_cents(spend.usage, model)
     write.row.cost_cents = add_costs(write.row.cost_cents, cost)
     write.cost_cents = cost or 0
+    return write
 
 
 def count_completed(body: Body) -> None:

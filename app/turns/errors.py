@@ -1,3 +1,4 @@
+from app.echo.decision import Decision
 from app.echo.schemas import Verdict
 from app.errors import Problem
 
@@ -65,9 +66,12 @@ class EchoRejected(Problem):
     status = 422
     code = "echo_rejected"
 
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: Verdict, decision: Decision | None = None) -> None:
+        """The gateway gives no `decision`, as it has carried that out."""
         super().__init__(
             f"{verdict.reason} Nothing was stored. Give the model `echo.advice`, and send its new reply.",
             echo=verdict.model_dump(),
+            **({"decision": decision.model_dump()} if decision else {}),
         )
         self.verdict = verdict
+        self.decision = decision

@@ -1,7 +1,6 @@
 """Answers about the next turn that store nothing: its prompt, and the verdict on a draft."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Collection
 from uuid import UUID
 
 from app.context.errors import BudgetTooSmall
@@ -9,8 +8,7 @@ from app.context.schemas import Context, ContextRequest
 from app.context.service import ContextWindowManager
 from app.echo.schemas import Verdict
 from app.echo.service import ResponseDeduplicationMiddleware
-from app.messages.shapes import Message, role_of
-from app.messages.text import text_of
+from app.messages.shapes import Message
 from app.storage.branch import Body, Branch
 from app.storage.history import History
 from app.storage.repositories.images import take_images
@@ -25,7 +23,7 @@ from app.turns.placement import (
     placement_of,
     with_system_of,
 )
-from app.turns.prompt import Places, Redraft, build_prompt, find_copies, without_reminders
+from app.turns.prompt import Places, advised, build_prompt, find_copies, without_reminders
 from app.turns.reading import TurnResult
 from app.turns.schemas import EchoCheckRequest, Routing, TurnRequest
 
@@ -47,7 +45,7 @@ class Previews:
             sent = await SentHistory.of(self._history.database, request.input)
             _, placement = await choose_thread(self._history, session, sent, may_start=False)
             request = with_system_of(request, request.input)
-            return await self._contexts.build(placement.branch, request, placement.input)
+            return await self._build(placement.branch, request, placement.input)
         if request.input is None and request.turn_id is None:
             return await self.context_at(session, await pending_placement(self._history, session), request)
         return await self.context_at(session, Placement(session.branch, []), request)
@@ -63,10 +61,10 @@ class Previews:
             sent = await SentHistory.of(self._history.database, request.input)
             branch, messages, *_ = await place_history(self._history, session, branch, sent)
             request = with_system_of(request, request.input)
-        return await self._contexts.build(branch, request, messages)
+        return await self._build(branch, request, messages)
 
     async def prompt(
-        self, placement: Placement, request: TurnRequest, routing: Routing, redraft: Redraft | None = None
+        self, placement: Placement, request: TurnRequest, routing: Routing, without_text: str | None = None
     ) -> Context:
         """What the gateway sends to the model for this request."""
         assert request.context is not None
@@ -80,8 +78,12 @@ class Previews:
             wanted = with_system_of(wanted.model_copy(update={"system": None}), sent)
             if routing.is_inferred and search.has_shortened_input:
                 branch, wanted = without_reminders(branch, wanted)
-        return await build_prompt(
-            self._contexts, branch, wanted, sent, placement.input, places, redraft or Redraft()
+        return await _with_advice_if_it_fits(
+            wanted,
+            placement.input,
+            lambda each: build_prompt(
+                self._contexts, branch, each, sent, placement.input, places, without_text
+            ),
         )
 
     async def next_draft(
@@ -99,15 +101,22 @@ class Previews:
         assert request.context is not None
         session = await self._history.session(turn.session.ref, thread=turn.row.thread_id)
         placement = await placement_of(self._history, session, turn.row)
-        # Recall is for the user's words, not for the advice that joins them.
-        asked = (text_of(message) for message in reversed(placement.input) if role_of(message) == "user")
-        changes = {"query": next(asked, None) or None, "max_tokens": max_tokens or request.context.max_tokens}
+        changes = {
+            "advice": advice,
+            "leave_out_replies_of": list(without_replies_of),
+            "max_tokens": max_tokens or request.context.max_tokens,
+        }
         request = request.model_copy(update={"context": request.context.model_copy(update=changes)})
-        redraft = Redraft(advice, without_replies_of, without_text)
-        try:
-            return await self.prompt(placement, request, routing, redraft)
-        except BudgetTooSmall:
-            return await self.prompt(placement, request, routing, replace(redraft, advice=None))
+        return await self.prompt(placement, request, routing, without_text)
+
+    async def _build(self, branch: Branch, request: ContextRequest, input: list[Message]) -> Context:
+        return await _with_advice_if_it_fits(
+            request,
+            input,
+            lambda each: self._contexts.build(
+                branch, each, advised(input, each), leave_out_replies_of=each.leave_out_replies_of
+            ),
+        )
 
     async def _search(self, branch: Branch, request: TurnRequest, routing: Routing) -> Search:
         sent = await SentHistory.of(self._history.database, request.input, has_commands=routing.has_commands)
@@ -127,6 +136,20 @@ class Previews:
         body = Body(take_images(placement.input)[0], take_images(output)[0], {})
         body.encode()  # for its size, which keeps a large draft off the event loop
         return (await self._echoes.judge(placement.branch, body, session.now)).verdict
+
+
+async def _with_advice_if_it_fits(
+    request: ContextRequest, input: list[Message], build: Callable[[ContextRequest], Awaitable[Context]]
+) -> Context:
+    if not request.advice:
+        return await build(request)
+    if request.query is None:  # recall is for the user's words, not for the advice that joins them
+        asked = (message.text for message in reversed(input) if message.role == "user")
+        request = request.model_copy(update={"query": next(asked, None) or None})
+    try:
+        return await build(request)
+    except BudgetTooSmall:
+        return await build(request.model_copy(update={"advice": None}))
 
 
 def _thread_of(turn: TurnOrRoot | None) -> ThreadOf | None:

@@ -5,7 +5,7 @@ client's copy of each message in the place of the stored one.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from uuid import UUID
 
@@ -13,35 +13,12 @@ from app.context.alternation import with_advice
 from app.context.schemas import Context, ContextRequest
 from app.context.service import ContextWindowManager
 from app.echo.normalize import digest
-from app.messages.calls import calls_of
 from app.messages.images import images_of
 from app.messages.shapes import Message, role_of
-from app.messages.text import text_of
 from app.storage.branch import Branch
 from app.turns.alignment import Search, SentHistory, digests_of
 
 _NO_SUMMARY_TOKENS = 2**62
-
-
-@dataclass(frozen=True, slots=True)
-class Redraft:
-    """How a prompt differs from the first one of its turn. Models copy what they see, so a reply may go."""
-
-    advice: str | None = None
-    without_replies_of: Collection[UUID] = ()
-    without_text: str | None = None
-
-    def repeats(self, message: Message) -> bool:
-        """A history that is stored for the first time is all input, earlier replies included."""
-        return (
-            self.without_text is not None
-            and role_of(message) == "assistant"
-            and not calls_of(message)
-            and digest(text_of(message)) == digest(self.without_text)
-        )
-
-    def advised(self, messages: list[Message]) -> list[Message]:
-        return with_advice(messages, self.advice) if self.advice else messages
 
 
 @dataclass(slots=True)
@@ -84,21 +61,21 @@ async def build_prompt(
     sent: list[Message],
     input: list[Message],
     copies: Places,
-    redraft: Redraft,
+    without_text: str | None,
 ) -> Context:
-    """`request.system` must be the system messages of `sent`."""
+    """`request.system` must be the system messages of `sent`. Replies that say `without_text` go."""
     given = [
         message if place is None else sent[place]
         for place, message in zip(copies.of_input, input, strict=True)
     ]
-    repeated = {index for index, message in enumerate(given) if redraft.repeats(message)}
-    is_whole = not (copies.has_hidden or copies.is_trimmed or repeated or redraft.without_replies_of)
-    whole = redraft.advised(sent) if is_whole else None
+    repeated = {index for index, message in enumerate(given) if without_text and _says(message, without_text)}
+    is_whole = not (copies.has_hidden or copies.is_trimmed or repeated or request.leave_out_replies_of)
+    whole = advised(sent, request) if is_whole else None
     context = await contexts.build(
         branch if is_whole else _with_all_images(branch, sent),
         request,
-        redraft.advised(given),
-        leave_out_replies_of=redraft.without_replies_of,
+        advised(given, request),
+        leave_out_replies_of=request.leave_out_replies_of,
         leave_out_input=repeated,
         copies={
             turn_id: {index: sent[place] for index, place in places.items()}
@@ -110,6 +87,15 @@ async def build_prompt(
         _put_systems_back(context, sent, copies)
     context.is_unchanged = context.messages == sent
     return context
+
+
+def advised(messages: list[Message], request: ContextRequest) -> list[Message]:
+    return with_advice(messages, request.advice) if request.advice else messages
+
+
+def _says(message: Message, text: str) -> bool:
+    """A history that is stored for the first time is all input, earlier replies included."""
+    return message.role == "assistant" and not message.calls and digest(message.text) == digest(text)
 
 
 def without_reminders(branch: Branch, request: ContextRequest) -> tuple[Branch, ContextRequest]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from math import isfinite
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, Field, PlainValidator, WithJ
 from typing_extensions import TypedDict
 
 from app.context.schemas import ContextRequest
+from app.echo.schemas import Verdict
 from app.messages.fields import AnyText, InputMessages, JsonObject, OutputMessages, RequestModel
 from app.policy import Name
 from app.storage.repositories.threads import TurnOrRoot
@@ -35,6 +37,14 @@ def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC)
 
 
+def _an_echo(verdict: Verdict) -> Verdict:
+    scores = [verdict.score, *(match.score for match in verdict.matches)]
+    if not (verdict.is_echo and verdict.kind and all(map(isfinite, scores))):
+        raise ValueError("must be the `echo` of an `echo_rejected` error")
+    return verdict
+
+
+Echo = Annotated[Verdict, AfterValidator(_an_echo)]
 TurnName = Annotated[
     TurnOrRoot,
     PlainValidator(_turn_or_root),
@@ -51,13 +61,24 @@ class Spend(RequestModel):
     )
 
 
-class TurnRequest(Spend):
+class Drafted(Spend):
+    """What goes with an output: how to treat an echo, and what became of the drafts before it."""
+
+    on_echo: OnEcho = "flag"
+    earlier_echoes: list[Echo] = Field(
+        default_factory=list,
+        max_length=16,
+        description="The verdicts on this turn's rejected drafts, in order.",
+    )
+    stopped: Echo | None = Field(None, description="The verdict that `output`, a stop message, stands for.")
+
+
+class TurnRequest(Drafted):
     input: InputMessages
     output: OutputMessages | None = Field(None, description="Leave it out to open the turn.")
     history: HistoryMode = Field("new", description="`full`: `input` is the caller's whole history.")
     parent_id: TurnName | None = Field(None, description="Where to branch. Default: the head.")
     thread: Name | None = Field(None, description="The name of a thread within the session.")
-    on_echo: OnEcho = "flag"
     on_busy: OnBusy = "wait"
     wait_seconds: float = Field(30, ge=0, le=300)
     lease_id: Name | None = None
@@ -86,10 +107,9 @@ class Routing:
     has_commands: bool = True
 
 
-class CompleteRequest(Spend):
+class CompleteRequest(Drafted):
     lease_id: Name
     output: OutputMessages
-    on_echo: OnEcho = "flag"
 
 
 class FailRequest(Spend):

@@ -18,7 +18,7 @@ from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
 from app.storage.repositories.turns import TurnWrite, add_turn_cost, renew_lease
 from app.storage.rows import TurnRow, require_row
 from app.turns.commit import Change, Plan, SessionWriter
-from app.turns.completion import charge, complete_row, count_completed, judged_write, spend_details
+from app.turns.completion import charged, completed_write, count_completed, spend_details
 from app.turns.content import PreparedMessages
 from app.turns.errors import LeaseLost, TurnAlreadyCompleted
 from app.turns.inference import is_inferred
@@ -154,18 +154,16 @@ class Leases:
             if not opened.input and not output.messages:
                 raise InvalidRequest(f"{EMPTY_TURN}. Give an output, or fail the turn.")
             branch = await branch_before(self._database, session, row)
-            complete_row(row, output, branch.tip, session.now)
             row.revision += 1
-            body = Body(
-                opened.input, output.messages, opened.details | spend_details(request) | (details or {})
+            opened = Body(opened.input, [], opened.details | (details or {}))
+            write = await completed_write(
+                self._echoes, request, row, opened, output, branch=branch, parent=branch.tip, now=session.now
             )
-            write = await judged_write(self._echoes, branch, row, body, request.on_echo)
             write.is_echo |= caught_echo
-            charge(write, request)
             change = Change(session, [write], output.images, branch=branch)
             if is_inferred(ref) and output.message_digests:
                 change.linked_reply = output.message_digests[-1]
-            return Plan(TurnResult(session, row, body), change)
+            return Plan(TurnResult(session, row, write.body), change)
 
         result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id))
         if result.replayed:
@@ -202,8 +200,7 @@ class Leases:
             row = replace(row, status="FAILED", revision=row.revision + 1)
             details = opened.details | spend_details(request) | {"fail_reason": request.reason}
             body = Body(opened.input, [], details)
-            write = TurnWrite(row, body, body.encode(), is_echo=caught_echo)
-            charge(write, request)
+            write = charged(TurnWrite(row, body, body.encode(), is_echo=caught_echo), request)
             return Plan(TurnResult(session, row, body), Change(session, [write], spent_key=key_digest))
 
         return await self._writer.write_planned(ref, plan, key_digest, thread=ThreadOf(turn_id))

@@ -25,7 +25,7 @@ from app.storage.repositories.waiters import live_tickets
 from app.storage.rows import TurnRow, new_turn_id, require_row
 from app.turns.alignment import SentHistory
 from app.turns.commit import Change, Plan
-from app.turns.completion import charge, complete_row, judged_write, spend_details
+from app.turns.completion import charged, complete_row, completed_write, spend_details
 from app.turns.content import PreparedMessages
 from app.turns.errors import IdempotencyKeyReused, TurnInProgress
 from app.turns.inference import NotContinued, link_of
@@ -190,11 +190,18 @@ class Submission:
         else:
             output = await self._side(request.output)
             change.images |= output.images
-            complete_row(row, output, parent, session.now)
-            body = Body(given.messages, output.messages, self._details())
-            write = await judged_write(self.echoes, placement.branch, row, body, request.on_echo)
-            result = TurnResult(session, row, body)
-        charge(write, request)
+            opened = Body(given.messages, [], self._details())
+            write = await completed_write(
+                self.echoes,
+                request,
+                row,
+                opened,
+                output,
+                branch=placement.branch,
+                parent=parent,
+                now=session.now,
+            )
+            result = TurnResult(session, row, write.body)
         if not earlier:
             write.key_digest, write.fingerprint = self.key_digest, self.fingerprint
         change.turns.append(write)
@@ -331,7 +338,7 @@ class Submission:
         row.lease_expires_at = session.now + timedelta(seconds=row.lease_seconds)
         body = Body(given.messages, [], self._details())
         saved = max(0, context.report.tokens_before - context.tokens) if context else 0
-        write = TurnWrite(row, body, body.encode(), tokens_saved=saved)
+        write = charged(TurnWrite(row, body, body.encode(), tokens_saved=saved), self.request)
         return TurnResult(session, row, body, lease_id=lease_id, context=context), write
 
     async def _context(self, session: Session, placement: Placement) -> Context | None:

@@ -63,3 +63,40 @@ async def test_a_reworded_reply_is_matched_behind_many_tool_steps(session):
         await session.record([], [{"role": "assistant", "tool_calls": [call]}, result])
     verdict = await session.echo_check(input="Still down.", output=REWORDED)
     assert (verdict["matched_turn_id"], verdict["excused"]) == (first["id"], "tool_step")
+
+
+async def test_a_rejection_says_what_to_do_and_the_context_carries_it_out(session):
+    first = await session.record("My line is down.", REPLY)
+    turn = await session.open("Still down.")
+    echoes, decisions = [], []
+    for _ in range(3):
+        response = await session.complete(turn, REPLY, on_echo="reject", earlier_echoes=echoes)
+        error = problem(response, 422, "echo_rejected")
+        echoes.append(error["echo"])
+        decisions.append(error["decision"])
+    assert [(each["action"], each["leave_out_turn_ids"]) for each in decisions] == [
+        ("ask_again", []),
+        ("ask_again", [first["id"]]),
+        ("deliver", []),
+    ]
+
+    advice = decisions[1]["advice"]
+    messages = (await session.context(advice=advice, leave_out_replies_of=[first["id"]]))["messages"]
+    assert REPLY not in str(messages)
+    assert messages[-1]["content"].endswith(f"Still down.\n\n[Note to the assistant: {advice}]")
+    assert (await session.context(advice="word " * 500, max_tokens=300))["tokens"] <= 300
+
+    done = ok(await session.complete(turn, "I will send a technician.", earlier_echoes=echoes))
+    assert (done["echo"]["is_echo"], (await session.state())["totals"]["echoes"]) == (False, 1)
+
+
+async def test_a_stop_message_shows_the_verdict_that_it_stands_for(session):
+    await session.record("My line is down.", REPLY)
+    response = await session.submit("k", input="Still down.", output=REPLY, on_echo="reject")
+    error = problem(response, 422, "echo_rejected")
+    assert error["decision"]["action"] == "ask_again"
+
+    turn = await session.open("Still down.")
+    for bad in ({"stopped": {}}, {"earlier_echoes": [error["echo"]] * 17}):
+        problem(await session.complete(turn, "I stopped.", **bad), 422, "invalid_request")
+    assert ok(await session.complete(turn, "I stopped.", stopped=error["echo"]))["echo"] == error["echo"]
