@@ -17,7 +17,7 @@ from app.local.leftovers import kill_tagged
 from app.local.postgres import Postgres
 from app.local.server import EmbeddedServer
 from app.local.valkey import Valkey
-from app.settings import ENV_PREFIX, Settings, load_settings
+from app.settings import Settings, load_settings
 
 UrlName: TypeAlias = Literal["database_url", "redis_url"]
 WAIT_SECONDS = 120
@@ -75,9 +75,6 @@ class DataDir:
             return None
         return owner if owner.serving and psutil.pid_exists(owner.pid) else None
 
-    def has_database(self) -> bool:
-        return (self.path / _POSTGRES).exists()
-
     def still_busy(self) -> SetupError:
         return SetupError(f"Another command has held {self.path} for {WAIT_SECONDS} s. Let it finish first.")
 
@@ -95,7 +92,7 @@ class DataDir:
                 except OSError as error:
                     raise SetupError(f"Can't start {server.name} in {server.folder}: {error}.") from None
             urls = {name: server.url for name, server in self.servers.items()}
-            settings = with_urls(settings, urls)
+            settings = settings.model_copy(update={str(name): url for name, url in urls.items()})
             if self._serving or "database_url" in urls:
                 migrate(settings.required("database_url"))
             self._announce(urls)
@@ -115,16 +112,11 @@ def unset_urls(settings: Settings) -> list[UrlName]:
     return [name for name in names if getattr(settings, name) is None]
 
 
-def with_urls(settings: Settings, urls: dict[UrlName, str]) -> Settings:
-    return settings.model_copy(update={str(name): url for name, url in urls.items()})
-
-
 @contextmanager
-def attached(data_dir: Path | None, *, needs_redis: bool = False) -> Iterator[Settings]:
-    """A configured URL wins. An unset one reaches the folder's server, started for the block if need be."""
+def attached(data_dir: Path | None) -> Iterator[Settings]:
+    """A configured database wins. Otherwise it is the folder's, started for the block if need be."""
     settings = load_settings()
-    wanted = [name for name in unset_urls(settings) if needs_redis or name == "database_url"]
-    if not wanted:
+    if settings.database_url is not None:
         yield settings
         return
     deadline = time.monotonic() + WAIT_SECONDS
@@ -132,22 +124,18 @@ def attached(data_dir: Path | None, *, needs_redis: bool = False) -> Iterator[Se
         while not folder.try_claim(serving=False):
             serve = folder.running_serve()
             if serve is not None and serve.urls is not None:
-                yield with_urls(settings, _pick(serve.urls, wanted, folder.path))
+                if "database_url" not in serve.urls:
+                    raise SetupError(
+                        f"The server on {folder.path} was started with ANTIECHO_DATABASE_URL. "
+                        "Set it here too."
+                    )
+                yield settings.model_copy(update={"database_url": serve.urls["database_url"]})
                 return
             if time.monotonic() > deadline:
                 raise folder.still_busy()
             time.sleep(0.1)
-        if "database_url" in wanted and not folder.has_database():
+        if not (folder.path / _POSTGRES).exists():
             # In the wrong folder, the command would otherwise seem to work.
             print(f"Creating a new database in {folder.path}.", file=sys.stderr)
-        with folder.running_servers(settings, wanted) as reachable:
+        with folder.running_servers(settings, ["database_url"]) as reachable:
             yield reachable
-
-
-def _pick(urls: dict[UrlName, str], wanted: list[UrlName], folder: Path) -> dict[UrlName, str]:
-    for name in wanted:
-        if name not in urls:
-            raise SetupError(
-                f"The server on {folder} was started with {ENV_PREFIX}{name.upper()}. Set it here too."
-            )
-    return {name: urls[name] for name in wanted}

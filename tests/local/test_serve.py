@@ -86,7 +86,7 @@ def test_a_second_server_on_the_folder_is_refused(serve):
 
 def test_a_short_command_reaches_the_running_servers(serve):
     serve.record("seen")
-    with attached(serve.cwd / DATA, needs_redis=True) as settings:
+    with attached(serve.cwd / DATA) as settings:
         assert run_sql(settings.database_url, "SELECT count(*) FROM conversation_turns") >= 1
     assert serve.is_ready()
 
