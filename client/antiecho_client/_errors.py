@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from antiecho_client.types import Verdict
+from antiecho_client.types import Decision, Verdict
 
 
 class AntiechoError(Exception):
@@ -122,6 +122,11 @@ class EchoRejected(Problem):
     def echo(self) -> Verdict:
         verdict: Verdict = self.body["echo"]
         return verdict
+
+    @property
+    def decision(self) -> Decision | None:
+        """What to do next, by the session's policy. An older server gives none."""
+        return self.body.get("decision")
 
 
 class BudgetTooSmall(Problem):

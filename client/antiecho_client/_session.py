@@ -1,6 +1,6 @@
 """Everything that can be asked of one session."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack, cast
 
 from antiecho_client._encoding import given, json_body, json_bytes, key_header, output_fields, path_segment
@@ -55,6 +55,8 @@ class _Session:
         history: Literal["new", "full"] = "new",
         turn_id: str | None = None,
         thread: str | None = None,
+        advice: str | None = None,
+        leave_out_replies_of: Sequence[str] = (),
         **options: Unpack[PromptOptions],
     ) -> Context:
         """The next prompt, within its budget, with `input` placed last. Stores nothing."""
@@ -62,7 +64,9 @@ class _Session:
             "input": input,
             "history": history,
             "turn_id": turn_id,
-            **given({"thread": thread}),
+            "thread": thread,
+            "advice": advice,
+            "leave_out_replies_of": list(leave_out_replies_of) or None,
             **options,
         }
         return cast(Context, await self._wire.json(Call("POST", f"{self._path}/context", fields)))

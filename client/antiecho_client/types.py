@@ -46,6 +46,8 @@ class TurnOptions(PromptOptions, _Placing, total=False):
 
 class OutputOptions(TypedDict, total=False):
     on_echo: Literal["flag", "reject"]
+    earlier_echoes: Sequence["Verdict"] | None
+    stopped: "Verdict | None"
     usage: Mapping[str, Any] | SdkObject | None
     model: str | None
     cost_cents: float | None
@@ -75,6 +77,13 @@ class Verdict(TypedDict):
     matches: list[dict[str, Any]]
     reason: str | None
     advice: str | None
+
+
+class Decision(TypedDict):
+    action: Literal["ask_again", "deliver", "stop"]
+    advice: str | None
+    leave_out_turn_ids: list[str]
+    stop_message: str | None
 
 
 class Context(TypedDict):

@@ -51,6 +51,11 @@ def ask(agent, chat, question):
     return agent.invoke({"messages": question}, {"configurable": {"thread_id": chat.id}})["messages"][-1]
 
 
+def assert_roles_alternate(model):
+    for prompt in model.prompts:
+        assert [message.type == "ai" for message in prompt] == [n % 2 == 1 for n in range(len(prompt))]
+
+
 def texts(messages):
     return [message.text for message in messages]
 
@@ -111,8 +116,12 @@ def test_an_echo_is_regenerated_and_only_the_last_draft_is_kept(client, chat):
     advice = chat.echo_check(REPLY, input="Still down.")["advice"]
 
     assert ask(agent, chat, "Still down.").text == "I will send a technician."
-    assert texts(model.prompts[2]) == ["My line is down.", REPLY, "Still down.", advice]
-    assert texts(model.prompts[3]) == ["My line is down.", "Still down.", advice]
+    advised = f"Still down.\n\n[Note to the assistant: {advice}]"
+    assert texts(model.prompts[2]) == ["My line is down.", REPLY, advised]
+    assert REPLY not in texts(model.prompts[3])
+    assert "\n\n".join(texts(model.prompts[3])).startswith("My line is down.")
+    assert model.prompts[3][-1].text.endswith(advised)
+    assert_roles_alternate(model)
     assert len(chat.messages()) == 4
     assert chat.turns()["items"][-1]["usage"]["total_tokens"] == 330
 
@@ -141,6 +150,15 @@ def test_a_tool_loop_ends_in_words(client, chat):
     assert reply.text.startswith("I stopped")
     assert reply.response_metadata["antiecho"]["echo"]["kind"] == "tool_loop"
     assert [message["role"] for message in chat.messages()].count("tool") == 2
+
+
+def test_the_sessions_policy_decides(client, chat):
+    chat.set_policy(actions={"exact": "stop"}, stop_message="Let me fetch a colleague.")
+    chat.record("My line is down.", REPLY)
+    agent = create_agent(Scripted(steps=[REPLY]), middleware=[AntiechoMiddleware(client)])
+
+    assert ask(agent, chat, "Still down.").text == "Let me fetch a colleague."
+    assert chat.turns()["items"][-1]["echo"]["kind"] == "exact"
 
 
 class Whereabouts(BaseModel):

@@ -10,7 +10,7 @@ from app.storage.migrate import migrate
 from tests.context.samples import filler
 from tests.retention.steps import export, picture, said, upload
 from tests.support.chats import Chat
-from tests.support.released import released_env
+from tests.support.released import released_api
 from tests.support.servers import run_sql
 from tests.support.sessions import SessionClient, eventually, http_client, ok, problem
 
@@ -71,9 +71,9 @@ def as_far_as(released, present):
 
 
 async def test_a_released_database_and_export_open_whole(servers, monkeypatch):
-    env = released_env(servers, ANTIECHO_REDIS_URL=f"{servers.redis.url}?db=9")
-    url = env["ANTIECHO_DATABASE_URL"]
-    api, worker = servers.api(env, wait=False), servers.worker(env)
+    api = released_api(servers)
+    env, url = api.env, api.env["ANTIECHO_DATABASE_URL"]
+    worker = servers.worker(env)
     async with http_client(api.wait_ready().url) as http:
         open_turn = await write_with_the_release(http)
         before, exported = await everything_in(http), await export(SessionClient(http, "tree"))

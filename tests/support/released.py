@@ -11,6 +11,7 @@ from tests.support.servers import START_SECONDS, clean_env, require_program, ski
 RELEASE = "f7eaf6f"
 
 _REPOSITORY = Path(__file__).parents[2]
+_apis = {}
 
 
 @cache
@@ -35,3 +36,11 @@ def released_env(servers, **extra):
         check=True,
     )
     return env
+
+
+def released_api(servers):
+    """The release's API, perhaps not ready yet. Tests share it until one of them kills it."""
+    if servers not in _apis or not _apis[servers].running:
+        env = released_env(servers, ANTIECHO_REDIS_URL=f"{servers.redis.url}?db=9")
+        _apis[servers] = servers.api(env, wait=False)
+    return _apis[servers]

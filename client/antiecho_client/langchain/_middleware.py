@@ -1,7 +1,7 @@
 """Makes each model call of an agent one turn: a prompt that fits, and a reply that is checked."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
@@ -14,8 +14,9 @@ from antiecho_client._modes import run_blocking
 from antiecho_client._session import AsyncSession
 from antiecho_client._turn import AsyncTurn
 from antiecho_client.langchain._prompt import Prompt, usage_of
-from antiecho_client.types import PromptOptions, Verdict
+from antiecho_client.types import Context, OutputOptions, PromptOptions, Verdict
 
+# For a server that sends no decision.
 _DRAFTS = 3
 _STOPPED = "I stopped here, because I kept making the same tool calls and getting the same results."
 
@@ -25,8 +26,8 @@ _Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 class AntiechoMiddleware(AgentMiddleware[Any, Any, Any]):
     """For `create_agent`. Give it an `Antiecho` to `invoke`, an `AsyncAntiecho` to `ainvoke`.
 
-    The session is `session_id`, or else each run's `thread_id`. On an echo or a tool loop, `regenerate` asks
-    for up to three drafts and delivers the last, `reject` raises `EchoRejected` instead of delivering it, and
+    The session is `session_id`, or else each run's `thread_id`. On an echo or a tool loop, `regenerate` does
+    what the server decides, `reject` asks again likewise but raises `EchoRejected` if no draft passes, and
     `flag` only records the verdict.
     """
 
@@ -71,28 +72,30 @@ class AntiechoMiddleware(AgentMiddleware[Any, Any, Any]):
         session, prompt = self._session(), Prompt(request)
         options = prompt.options | self._budget
         drafts: list[BaseMessage] = []
+        echoes: list[Verdict] = []
+        on_echo: Literal["flag", "reject"] = "flag" if self._on_echo == "flag" else "reject"
+        earlier = None
         async with session.turn(prompt.input, history=prompt.history, **options) as turn:
-            attempt = prompt.request_for(turn.context)
-            for number in range(1, _DRAFTS + 1):
-                response = await call_model(attempt)
+            context = turn.context
+            while True:
+                response = await call_model(prompt.request_for(context))
                 drafts += response.result
                 try:
-                    return await _deliver(turn, response, drafts, refuse_echo=self._on_echo != "flag")
-                except EchoRejected as rejected:
-                    echo = rejected.echo
-                    if number == _DRAFTS and self._must_raise(echo, request):
-                        raise
-                if number < _DRAFTS:
-                    attempt = await _advised(session, prompt, options, echo, is_last=number + 1 == _DRAFTS)
-            if echo["kind"] == "tool_loop":
-                return await _deliver(turn, ModelResponse([AIMessage(_STOPPED)]), drafts, stopped=echo)
-            return await _deliver(turn, response, drafts)
-
-    def _must_raise(self, echo: Verdict, request: ModelRequest[Any]) -> bool:
-        """A caller that expects a structured answer can't be told about a loop in words."""
-        return self._on_echo == "reject" or (
-            echo["kind"] == "tool_loop" and request.response_format is not None
-        )
+                    return await _deliver(turn, response, drafts, on_echo=on_echo, earlier_echoes=earlier)
+                except EchoRejected as error:
+                    rejected = error
+                echoes.append(rejected.echo)
+                earlier = echoes if rejected.decision else None  # an older server refuses the field
+                action = _next_action(rejected, len(echoes))
+                if action != "ask_again":
+                    break
+                context = await _redraft_context(session, prompt, options, rejected)
+            # A caller that expects a structured answer can't be told about a loop in words.
+            if self._on_echo == "reject" or (action == "stop" and request.response_format is not None):
+                raise rejected
+            if action == "stop":
+                return await _stop(turn, rejected, drafts, earlier)
+            return await _deliver(turn, response, drafts, earlier_echoes=earlier)
 
     def _session(self) -> AsyncSession:
         """On a sync client's wire its calls block instead of suspending, so one code serves both."""
@@ -134,25 +137,44 @@ class AntiechoMiddleware(AgentMiddleware[Any, Any, Any]):
 
 
 async def _deliver(
-    turn: AsyncTurn,
-    response: ModelResponse[Any],
-    drafts: list[BaseMessage],
-    *,
-    refuse_echo: bool = False,
-    stopped: Verdict | None = None,
+    turn: AsyncTurn, response: ModelResponse[Any], drafts: list[BaseMessage], **options: Unpack[OutputOptions]
 ) -> ModelResponse[Any]:
-    output = convert_to_openai_messages(response.result)
-    await turn.complete(output, on_echo="reject" if refuse_echo else "flag", usage=usage_of(drafts))
+    options["usage"] = usage_of(drafts)
+    await turn.complete(convert_to_openai_messages(response.result), **options)
     for message in response.result[:1]:
-        message.response_metadata["antiecho"] = {"turn_id": turn.id, "echo": stopped or turn.echo}
+        message.response_metadata["antiecho"] = {"turn_id": turn.id, "echo": turn.echo}
     return response
 
 
-async def _advised(
-    session: AsyncSession, prompt: Prompt, options: PromptOptions, echo: Verdict, is_last: bool
-) -> ModelRequest[Any]:
-    """The prompt with room for the advice. Models copy what they see, so the last one hides the original."""
-    advice = {"role": "user", "content": echo["advice"] or echo["reason"]}
-    options = {**options, "query": prompt.question}
-    context = await session.context([*prompt.input, advice], history=prompt.history, **options)
-    return prompt.request_for(context, [match["turn_id"] for match in echo["matches"]] if is_last else ())
+async def _stop(
+    turn: AsyncTurn, rejected: EchoRejected, drafts: list[BaseMessage], earlier: list[Verdict] | None
+) -> ModelResponse[Any]:
+    decision = rejected.decision
+    message = AIMessage((decision and decision["stop_message"]) or _STOPPED)
+    stopped = rejected.echo if decision else None
+    response = await _deliver(turn, ModelResponse([message]), drafts, earlier_echoes=earlier, stopped=stopped)
+    message.response_metadata["antiecho"]["echo"] = rejected.echo
+    return response
+
+
+async def _redraft_context(
+    session: AsyncSession, prompt: Prompt, options: PromptOptions, rejected: EchoRejected
+) -> Context:
+    if decision := rejected.decision:
+        return await session.context(
+            prompt.input,
+            history=prompt.history,
+            advice=decision["advice"],
+            leave_out_replies_of=decision["leave_out_turn_ids"],
+            **options,
+        )
+    advised = prompt.input_with(rejected.echo["advice"] or rejected.echo["reason"] or "")
+    return await session.context(advised, history=prompt.history, **options | {"query": prompt.question})
+
+
+def _next_action(rejected: EchoRejected, drafts: int) -> str:
+    if rejected.decision:
+        return rejected.decision["action"]
+    if drafts < _DRAFTS:
+        return "ask_again"
+    return "stop" if rejected.echo["kind"] == "tool_loop" else "deliver"

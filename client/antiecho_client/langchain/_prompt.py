@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, Literal, cast
 
@@ -58,18 +58,28 @@ class Prompt:
             "tools": tools + _answer_tools(request.response_format) or None,
         }
 
-    def request_for(self, context: Context, without_replies_of: Collection[str] = ()) -> ModelRequest[Any]:
+    def input_with(self, advice: str) -> list[Message]:
+        """The advice joins the last message, since strict providers refuse an extra user message."""
+        *earlier, last = self.input
+        note = f"[Note to the assistant: {advice}]"
+        if last["role"] not in ("user", "tool"):
+            return [*self.input, {"role": "user", "content": note}]
+        said = last["content"]
+        content = f"{said}\n\n{note}" if isinstance(said, str) else [*said, {"type": "text", "text": note}]
+        return [*earlier, last | {"content": content}]
+
+    def request_for(self, context: Context) -> ModelRequest[Any]:
         """A message that was not cut stays the agent's own object, with all that its provider put on it."""
         originals = {fingerprint: list(messages) for fingerprint, messages in self._originals.items()}
         newest_first: list[BaseMessage] = []
         for message, source in zip(
             context["messages"][::-1], context["report"]["sources"][::-1], strict=True
         ):
-            own = originals.get(_fingerprint(message))
-            restored = own.pop() if own else convert_to_messages([{"content": "", **message}])[0]
-            is_reply = isinstance(restored, AIMessage) and not restored.tool_calls
-            if source["part"] != "system" and not (is_reply and source["turn_id"] in without_replies_of):
-                newest_first.append(restored)
+            if source["part"] != "system":
+                own = originals.get(_fingerprint(message))
+                newest_first.append(
+                    own.pop() if own else convert_to_messages([{"content": "", **message}])[0]
+                )
         return self._request.override(messages=[*self._system, *cast(list[AnyMessage], newest_first[::-1])])
 
 
