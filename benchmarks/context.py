@@ -8,7 +8,7 @@ from typing import Any
 
 from app.context.errors import BudgetTooSmall
 from app.logs import configure_logging
-from app.messages.shapes import Message, role_of
+from app.messages.model import Message
 from app.services import Services
 from app.settings import Settings
 from app.storage.migrate import migrate
@@ -92,14 +92,15 @@ _MEASURES: dict[str, Callable[[Services, Path], Awaitable[None]]] = {
 }
 
 
-def _turns(messages: Sequence[Message]) -> list[tuple[list[Message], list[Message]]]:
+def _turns(run: Sequence[Any]) -> list[tuple[list[Message], list[Message]]]:
     """Also what follows the last reply, as a turn with no output."""
-    last_reply = max((n for n, message in enumerate(messages) if role_of(message) == "assistant"), default=-1)
+    messages = [Message.parse(message, any_role=True) for message in run]
+    last_reply = max((n for n, message in enumerate(messages) if message.role == "assistant"), default=-1)
     rest = list(messages[last_reply + 1 :])
     return [*split_run(messages), *([(rest, [])] if rest else [])]
 
 
-async def _recorded(services: Services, messages: Sequence[Message]) -> Any:
+async def _recorded(services: Services, messages: Sequence[Any]) -> Any:
     chat = Chat(services)
     for input, output in _turns(messages):
         await chat.record(input, output)

@@ -7,10 +7,9 @@ tool results. What the caller put side by side is left as it is.
 from collections.abc import Callable, Sequence
 
 from app.context.entries import Entry, Step, step_of
-from app.messages.edits import takes_text, with_note
-from app.messages.images import attachments_of
-from app.messages.models import ModelFamily
-from app.messages.shapes import Message, Role, role_of
+from app.messages.families import ModelFamily
+from app.messages.model import Message
+from app.messages.parts import Role
 
 LEFT_OUT = "[Earlier messages are left out.]"
 _NO_REPLY = "[No reply is shown here.]"
@@ -37,11 +36,6 @@ def alternating(steps: Sequence[Step], were_neighbours: WereNeighbours) -> list[
     return mended
 
 
-def opener_tokens(steps: Sequence[Step], family: ModelFamily) -> int:
-    """What the user message costs at least that must stand before a window that opens with a reply."""
-    return marker("user", family).tokens if opens_with_reply(steps) else 0
-
-
 def opens_with_reply(steps: Sequence[Step]) -> bool:
     roles = (step.entries[0].role for step in steps)
     return next((role for role in roles if role != "system"), None) == "assistant"
@@ -49,7 +43,7 @@ def opens_with_reply(steps: Sequence[Step]) -> bool:
 
 def marker(role: Role, family: ModelFamily, position: float = 0) -> Entry:
     text = LEFT_OUT if role == "user" else _NO_REPLY
-    return Entry({"role": role, "content": text}, family, position=position, changed=True)
+    return Entry(Message.of(role, text), family, position=position, changed=True)
 
 
 def _bridge(mended: list[Step], before: Entry | None, after: Entry) -> None:
@@ -65,9 +59,7 @@ def _bridge(mended: list[Step], before: Entry | None, after: Entry) -> None:
 
 def _can_join(before: Entry, after: Entry) -> bool:
     return (
-        before.role == "user"
-        and not attachments_of(before.message)
-        and before.message.get("name") == after.message.get("name")
+        before.role == "user" and not before.message.attachments and before.message.name == after.message.name
     )
 
 
@@ -77,8 +69,8 @@ def with_advice(messages: list[Message], advice: str) -> list[Message]:
     It stands alone only if nothing can hold it, as after the screenshot that answers a computer call.
     """
     note = f"[Note to the assistant: {advice}]"
-    given = (n for n in reversed(range(len(messages))) if role_of(messages[n]) in ("user", "tool"))
+    given = (n for n in reversed(range(len(messages))) if messages[n].role in ("user", "tool"))
     last = next(given, None)
-    if last is None or not takes_text(messages[last]):
-        return [*messages, {"role": "user", "content": note}]
-    return [*messages[:last], with_note(messages[last], note), *messages[last + 1 :]]
+    if last is None or not messages[last].takes_text:
+        return [*messages, Message.of("user", note)]
+    return [*messages[:last], messages[last].with_note(note), *messages[last + 1 :]]

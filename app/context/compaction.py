@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from app.context.entries import Entry, Step, messages_in, step_of, tokens_in
 from app.context.limits import Limits
 from app.memory.recall.segments import searchable_text
-from app.messages.edits import shortened
+from app.messages.model import Message
 
 LEAST_MESSAGE_TOKENS = 32
 
@@ -23,72 +23,8 @@ KEPT_SHARE = 0.4
 """How full a compaction leaves the window. The rest is for turns to come, which then only append."""
 
 _LEAST_OLDER_SHARE = 0.25
-
-
-def cut_to(steps: Sequence[Step], tokens: int) -> list[Step] | None:
-    """Small messages stay whole, and the large ones share the rest equally. None if they can't."""
-    entries = [entry for step in steps for entry in step.entries]
-    left = tokens - sum(entry.uncut_tokens for entry in entries)
-    cut: dict[Entry, Entry] = {}
-    for done, entry in enumerate(sorted(entries, key=_text_tokens)):
-        share = left // (len(entries) - done)
-        cut[entry] = _cut_entry(entry, max(share, LEAST_MESSAGE_TOKENS))
-        left -= _text_tokens(cut[entry])
-        if left < 0:
-            return None
-    result = [step.map(cut.__getitem__) for step in steps]
-    return result if tokens_in(result) <= tokens else None
-
-
-def cut_alone(step: Step, tokens: int) -> Step:
-    """The newest step, when nothing else is left. It may not fit."""
-    if cut := cut_to([step], tokens):
-        return cut[0]
-    if any(entry.keeps_attachments for entry in step.entries):
-        return step.map(lambda entry: _cut_entry(entry, LEAST_MESSAGE_TOKENS))
-    return _as_plain_text(step, tokens)
-
-
-def _as_plain_text(step: Step, tokens: int) -> Step:
-    """For a step whose bare structure is too large, such as hundreds of parallel calls."""
-    last = step.entries[-1]
-    texts = (searchable_text(entry.message) for entry in step.entries)
-    text = "\n".join(text for text in texts if text) or "[message removed]"
-    message = {"role": "user" if last.role == "tool" else last.role, "content": text}
-    images = sum(len(entry.image_tokens) + entry.images_removed for entry in step.entries)
-    plain = replace(
-        last, message=message, in_parallel=False, changed=True, is_cut=True, images_removed=images
-    )
-    return step_of([_cut_entry(plain, tokens)])
-
-
-def _cut_entry(entry: Entry, tokens: int) -> Entry:
-    """To `tokens` beside what is never cut, or as near as it gets."""
-    if _text_tokens(entry) <= tokens:
-        return entry
-    bare = _shortened(entry, 0, keep_attachments=True)
-    if not (keep_attachments := entry.keeps_attachments or _text_tokens(bare) <= tokens):
-        bare = _shortened(entry, 0, keep_attachments=False)
-    spare = tokens - _text_tokens(bare)
-    chars = spare * _GENEROUS_CHARS_PER_TOKEN
-    for _ in range(_ATTEMPTS if spare > 0 else 0):
-        attempt = _shortened(entry, chars, keep_attachments)
-        if _text_tokens(attempt) <= tokens:
-            return attempt
-        chars = min(chars, len(searchable_text(entry.message)))
-        chars = int(0.98 * chars * spare / (_text_tokens(attempt) - _text_tokens(bare)))
-    return min(entry, bare, key=_text_tokens)
-
-
-def _shortened(entry: Entry, chars: int, keep_attachments: bool) -> Entry:
-    message = shortened(
-        entry.message, chars, keep_attachments=keep_attachments, keep_reasoning=entry.keeps_reasoning
-    )
-    return entry.rewritten(message, is_cut=True)
-
-
-def _text_tokens(entry: Entry) -> int:
-    return entry.tokens - entry.uncut_tokens
+_FIRST_CHECKPOINT_IN_BUDGETS = 2
+_STRIDE_SHARE = 0.98 - KEPT_SHARE
 
 
 @dataclass(slots=True)
@@ -100,6 +36,65 @@ class Window:
     is_all: bool = False
 
 
+def last_checkpoint(position: float, limits: Limits, margin: float) -> float:
+    """0 before the first."""
+    first = _FIRST_CHECKPOINT_IN_BUDGETS * max(0, limits.room)
+    stride = max(1, int(limits.window * _STRIDE_SHARE / margin))
+    return 0 if position < first else position - (position - first) % stride
+
+
+def choose_window(
+    steps: Sequence[Step], is_complete: bool, limits: Limits, checkpoint: float, input_messages: int
+) -> Window:
+    if not steps or (
+        is_complete and _holds(Window(0, [], True), tokens_in(steps), messages_in(steps), limits)
+    ):
+        return Window(0, list(steps), is_complete)
+    compactor = Compactor(steps, is_complete, limits)
+    keep = limits.policy.keep_recent_messages
+    window = _replayed(steps, compactor, limits, checkpoint)
+    # The whole input is as recent as its last message, if it fits.
+    for recent in sorted({keep, max(keep, input_messages)}, reverse=True):
+        wanted = list(steps[compactor.recent_start(len(steps), recent) :])
+        if window and window.steps[-len(wanted) :] == wanted:
+            return window
+        if compacted := compactor.keeping_recent(len(steps), recent):
+            return compacted
+    return compactor.cutting(keep)
+
+
+def _replayed(
+    steps: Sequence[Step], compactor: "Compactor", limits: Limits, checkpoint: float
+) -> Window | None:
+    keep = limits.policy.keep_recent_messages
+    passed = bisect_right(steps, checkpoint, key=lambda step: step.entries[0].position) if checkpoint else 0
+    at = max(0, passed - 1)
+    first = steps[at].entries[0]
+    window = compactor.keeping_recent(
+        at, keep, int(max(0, checkpoint - first.position) * first.family.margin)
+    )
+    tokens, messages = _size_of(window)
+    for index in range(at, len(steps)):
+        step = steps[index]
+        tokens, messages = tokens + step.tokens, messages + len(step.entries)
+        if window and _holds(window, tokens, messages, limits):
+            window.steps.append(step)
+        else:
+            window = compactor.keeping_recent(index + 1, keep)
+            tokens, messages = _size_of(window)
+    return window
+
+
+def _holds(window: Window, tokens: int, messages: int, limits: Limits) -> bool:
+    if window.is_all:
+        return tokens <= limits.room and messages <= limits.all_messages
+    return tokens <= limits.window and messages <= limits.window_messages
+
+
+def _size_of(window: Window | None) -> tuple[int, int]:
+    return (tokens_in(window.steps), messages_in(window.steps)) if window else (0, 0)
+
+
 class Compactor:
     """`is_complete` says that `steps` go back to the branch's start."""
 
@@ -107,7 +102,7 @@ class Compactor:
         self._steps = steps
         self._is_complete = is_complete
         self._limits = limits
-        self._lighten: Callable[[Entry], Entry] = Entry.folded if limits.policy.compact else _without_images
+        self._lighten = Entry.folded if limits.policy.compact else Entry.without_images
 
     def recent_start(self, end: int, keep_messages: int) -> int:
         """Where the steps begin that hold the last `keep_messages`."""
@@ -145,13 +140,11 @@ class Compactor:
     def _all_of(self, first: int, recent: list[Step]) -> Window | None:
         if not self._is_complete:
             return None
-        tokens, messages = (
-            self._limits.room - tokens_in(recent),
-            self._limits.all_messages - messages_in(recent),
-        )
+        tokens = self._limits.room - tokens_in(recent)
+        messages = self._limits.all_messages - messages_in(recent)
         if len(self._older(first, self._lighten, tokens, messages)) < first:
             return None
-        for lighten in (_as_it_is, _without_images, self._lighten):
+        for lighten in (lambda entry: entry, Entry.without_images, self._lighten):
             if len(older := self._older(first, lighten, tokens, messages)) == first:
                 break
         return Window(0, older + recent, is_all=True)
@@ -211,75 +204,67 @@ def with_newest_images(steps: Sequence[Step], count: int) -> list[Step]:
     return [step.map(lambda entry: lighter.get(entry, entry)) for step in steps] if lighter else list(steps)
 
 
-def _as_it_is(entry: Entry) -> Entry:
-    return entry
+def cut_to(steps: Sequence[Step], tokens: int) -> list[Step] | None:
+    """Small messages stay whole, and the large ones share the rest equally. None if they can't."""
+    entries = [entry for step in steps for entry in step.entries]
+    left = tokens - sum(entry.uncut_tokens for entry in entries)
+    cut: dict[Entry, Entry] = {}
+    for done, entry in enumerate(sorted(entries, key=_text_tokens)):
+        share = left // (len(entries) - done)
+        cut[entry] = _cut_entry(entry, max(share, LEAST_MESSAGE_TOKENS))
+        left -= _text_tokens(cut[entry])
+        if left < 0:
+            return None
+    result = [step.map(cut.__getitem__) for step in steps]
+    return result if tokens_in(result) <= tokens else None
 
 
-def _without_images(entry: Entry) -> Entry:
-    return entry.with_newest_images(0)
+def cut_alone(step: Step, tokens: int) -> Step:
+    """The newest step, when nothing else is left. It may not fit."""
+    if cut := cut_to([step], tokens):
+        return cut[0]
+    if any(entry.keeps_attachments for entry in step.entries):
+        return step.map(lambda entry: _cut_entry(entry, LEAST_MESSAGE_TOKENS))
+    return _as_plain_text(step, tokens)
 
 
-_FIRST_CHECKPOINT_IN_BUDGETS = 2
-_STRIDE_SHARE = 0.98 - KEPT_SHARE
-
-
-def last_checkpoint(position: float, limits: Limits, margin: float) -> float:
-    """0 before the first."""
-    first = _FIRST_CHECKPOINT_IN_BUDGETS * max(0, limits.room)
-    stride = max(1, int(limits.window * _STRIDE_SHARE / margin))
-    return 0 if position < first else position - (position - first) % stride
-
-
-def choose_window(
-    steps: Sequence[Step], is_complete: bool, limits: Limits, checkpoint: float, input_messages: int
-) -> Window:
-    if not steps or (
-        is_complete and _holds(Window(0, [], True), tokens_in(steps), messages_in(steps), limits)
-    ):
-        return Window(0, list(steps), is_complete)
-    compactor = Compactor(steps, is_complete, limits)
-    keep = limits.policy.keep_recent_messages
-    window = _replayed(steps, compactor, limits, checkpoint)
-    # The whole input is as recent as its last message, if it fits.
-    for recent in sorted({keep, max(keep, input_messages)}, reverse=True):
-        wanted = list(steps[compactor.recent_start(len(steps), recent) :])
-        if window and window.steps[-len(wanted) :] == wanted:
-            return window
-        if compacted := compactor.keeping_recent(len(steps), recent):
-            return compacted
-    return compactor.cutting(keep)
-
-
-def _replayed(
-    steps: Sequence[Step], compactor: Compactor, limits: Limits, checkpoint: float
-) -> Window | None:
-    keep = limits.policy.keep_recent_messages
-    at = (
-        max(0, bisect_right(steps, checkpoint, key=lambda step: step.entries[0].position) - 1)
-        if checkpoint
-        else 0
+def _as_plain_text(step: Step, tokens: int) -> Step:
+    """For a step whose bare structure is too large, such as hundreds of parallel calls."""
+    last = step.entries[-1]
+    texts = (searchable_text(entry.message) for entry in step.entries)
+    text = "\n".join(text for text in texts if text) or "[message removed]"
+    message = Message.of("user" if last.role == "tool" else last.role, text)
+    images = sum(len(entry.image_tokens) + entry.images_removed for entry in step.entries)
+    plain = replace(
+        last, message=message, in_parallel=False, changed=True, is_cut=True, images_removed=images
     )
-    first = steps[at].entries[0]
-    window = compactor.keeping_recent(
-        at, keep, int(max(0, checkpoint - first.position) * first.family.margin)
+    return step_of([_cut_entry(plain, tokens)])
+
+
+def _cut_entry(entry: Entry, tokens: int) -> Entry:
+    """To `tokens` beside what is never cut, or as near as it gets."""
+    if _text_tokens(entry) <= tokens:
+        return entry
+    bare = _shortened(entry, 0, keep_attachments=True)
+    if not (keep_attachments := entry.keeps_attachments or _text_tokens(bare) <= tokens):
+        bare = _shortened(entry, 0, keep_attachments=False)
+    spare = tokens - _text_tokens(bare)
+    chars = spare * _GENEROUS_CHARS_PER_TOKEN
+    for _ in range(_ATTEMPTS if spare > 0 else 0):
+        attempt = _shortened(entry, chars, keep_attachments)
+        if _text_tokens(attempt) <= tokens:
+            return attempt
+        chars = min(chars, len(searchable_text(entry.message)))
+        chars = int(0.98 * chars * spare / (_text_tokens(attempt) - _text_tokens(bare)))
+    return min(entry, bare, key=_text_tokens)
+
+
+def _shortened(entry: Entry, chars: int, keep_attachments: bool) -> Entry:
+    message = entry.message.shortened(
+        chars, keep_attachments=keep_attachments, keep_reasoning=entry.keeps_reasoning
     )
-    tokens, messages = _size_of(window)
-    for index in range(at, len(steps)):
-        step = steps[index]
-        tokens, messages = tokens + step.tokens, messages + len(step.entries)
-        if window and _holds(window, tokens, messages, limits):
-            window.steps.append(step)
-        else:
-            window = compactor.keeping_recent(index + 1, keep)
-            tokens, messages = _size_of(window)
-    return window
+    return entry.rewritten(message, is_cut=True)
 
 
-def _holds(window: Window, tokens: int, messages: int, limits: Limits) -> bool:
-    if window.is_all:
-        return tokens <= limits.room and messages <= limits.all_messages
-    return tokens <= limits.window and messages <= limits.window_messages
-
-
-def _size_of(window: Window | None) -> tuple[int, int]:
-    return (tokens_in(window.steps), messages_in(window.steps)) if window else (0, 0)
+def _text_tokens(entry: Entry) -> int:
+    return entry.tokens - entry.uncut_tokens

@@ -2,19 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from app.messages import edits
-from app.messages.calls import answered_call_id, calls_of
-from app.messages.edits import BLANK_SCREENSHOT
-from app.messages.images import attachments_of, images_of
-from app.messages.models import ModelFamily
-from app.messages.reasoning import has_signed_reasoning, is_reasoning_item
-from app.messages.replies import as_resent, is_empty_reply
-from app.messages.shapes import Message, Role, role_of
+from app.messages.dialects.responses import BLANK_SCREENSHOT
+from app.messages.families import ModelFamily
+from app.messages.model import Message
+from app.messages.parts import Role
 from app.messages.tokens import file_tokens, message_tokens, reasoning_tokens
 from app.storage.branch import Body, Turn, TurnNode
 
@@ -26,7 +22,7 @@ _NO_RESULT = "[No result was recorded for this call.]"
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """Shared between requests. One with an `index` but no `place` is part of the newest input.
+    """Shared between requests. One with an `index` but no `node` is part of the newest input.
 
     `position` is the number of tokens before it on its branch, hidden turns included. One that `joins_next`
     goes into the prompt as the first paragraph of the message after it.
@@ -50,27 +46,28 @@ class Entry:
     tokens: int = field(init=False)
     image_tokens: list[int] = field(init=False)
     call_ids: list[str] = field(init=False)
-    answers: str | None = field(init=False)
-    is_item: bool = field(init=False)
-    is_reasoning: bool = field(init=False)
+    answered_ids: list[str] = field(init=False)
     is_signed: bool = field(init=False)
     _variants: dict[Hashable, "Entry"] = field(init=False)
 
     def __post_init__(self) -> None:
         message, family = self.message, self.family
-        self.role = role_of(message)
+        self.role = message.role
         self.tokens = message_tokens(message, family, answers_parallel_call=self.in_parallel)
         self.image_tokens = [
             math.ceil(family.images.tokens(image.size, image.low_detail) * family.margin)
-            for image in images_of(message)
-            if not (self.images_removed and image.part is message.get("output"))
+            for image in message.images
+            if not (self.images_removed and image.raw == BLANK_SCREENSHOT)
         ]
-        self.call_ids = [call.id for call in calls_of(message)]
-        self.is_item = message.get("role") is None
-        self.answers = None if self.is_item and "call_id" not in message else answered_call_id(message)
-        self.is_reasoning = is_reasoning_item(message)
-        self.is_signed = has_signed_reasoning(message)
+        self.call_ids = [call.id for call in message.calls]
+        self.answered_ids = [result.call_id for result in message.results if result.call_id is not None]
+        self.keeps_reasoning |= message.is_reasoning_item  # emptied, it is an id that the provider can't find
+        self.is_signed = message.is_signed
         self._variants = {}
+
+    @property
+    def is_input(self) -> bool:
+        return self.node is None and self.index is not None
 
     @property
     def uncut_tokens(self) -> int:
@@ -91,7 +88,7 @@ class Entry:
         return self._variant("joining", partial(replace, self, joins_next=True))
 
     def keeping_attachments(self) -> "Entry":
-        return replace(self, keeps_attachments=True) if attachments_of(self.message) else self
+        return replace(self, keeps_attachments=True) if self.message.attachments else self
 
     def keeping_reasoning(self) -> "Entry":
         if self.role != "assistant":
@@ -101,24 +98,27 @@ class Entry:
     def with_newest_images(self, count: int) -> "Entry":
         if self.keeps_attachments or (excess := len(self.image_tokens) - count) <= 0:
             return self
-        return self._variant(count, partial(self._without_images, excess))
+        return self._variant(count, partial(self._without_oldest_images, excess))
+
+    def without_images(self) -> "Entry":
+        return self.with_newest_images(0)
 
     def folded(self) -> "Entry":
         """As it stands in an old step: a call in brief, or a result on one line."""
         if self.role != "tool" and not self.call_ids:
-            return self.with_newest_images(0)
+            return self.without_images()
         return self._variant("folded", self._fold)
 
-    def _without_images(self, count: int) -> "Entry":
-        message = edits.without_images(self.message, count)
+    def _without_oldest_images(self, count: int) -> "Entry":
+        message = self.message.without_images(count)
         return replace(self, message=message, changed=True, images_removed=self.images_removed + count)
 
     def _fold(self) -> "Entry":
-        plain = self.with_newest_images(0)
+        plain = self.without_images()
         if self.role == "tool":
-            message = edits.as_one_line(plain.message, _FOLDED_RESULT_CHARS)
+            message = plain.message.with_results_on_one_line(_FOLDED_RESULT_CHARS)
         else:
-            message = edits.with_short_arguments(plain.message, _FOLDED_ARGUMENT_CHARS)
+            message = plain.message.with_short_arguments(_FOLDED_ARGUMENT_CHARS)
         folded = plain.rewritten(message, is_cut=True)
         return folded if folded.tokens < plain.tokens else plain
 
@@ -143,10 +143,10 @@ def entries_of_turn(turn: Turn, family: ModelFamily) -> list[Entry]:
     node = turn.node
 
     def read(body: Body) -> list[Entry]:
-        messages = [*body.input, *map(as_resent, body.output)]
+        messages = [*body.input, *(reply.as_resent() for reply in body.output)]
         entries = entries_of(messages, family, node.tokens_through - node.tokens, node)
         for entry in entries[len(body.input) :]:
-            entry.is_empty_reply = is_empty_reply(entry.message)
+            entry.is_empty_reply = entry.message.is_empty_reply
         return entries
 
     return turn.body.memo(family, read)
@@ -180,67 +180,80 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
     """A stray result is dropped. A call gets a placeholder result, unless it may still be answered."""
     steps = []
     group: _Group | None = None
-    for entry in entries:
-        if (group and group.takes(entry)) or entry.answers is not None:
+    for given in entries:
+        entry = _without_strays(given, group.unanswered if group else ()) if given.answered_ids else given
+        if entry is None or (group and group.takes(entry)):
             continue
         if group:
             steps += group.closed()
             group = None
-        if entry.call_ids or entry.is_reasoning:
+        if entry.call_ids or (entry.message.is_item and entry.role == "assistant"):
             group = _Group(entry)
         else:
             steps.append(Step((entry,), entry.tokens))
     return [*steps, step_of(group.entries)] if group else steps
 
 
+def _without_strays(entry: Entry, unanswered: Container[str]) -> Entry | None:
+    """What the user wrote beside the results stays."""
+    strays = {call_id for call_id in entry.answered_ids if call_id not in unanswered}
+    rest = entry.message.without_results(strays) if strays else entry.message
+    return None if rest is None else entry.rewritten(rest)
+
+
 class _Group:
+    """A step that is still being read."""
+
     def __init__(self, first: Entry) -> None:
         self.entries = [first]
-        self._unanswered = Counter(first.call_ids)
-        self._waiting = len(first.call_ids)
+        self.unanswered = Counter(first.call_ids)
         self._has_results = False
 
     def takes(self, entry: Entry) -> bool:
-        if entry.answers is not None:
-            return self._takes_result(entry)
-        # Responses items come one after another, but a chat message with calls is a step of its own.
-        if entry.role != "assistant" or not self.entries[0].is_item or (entry.call_ids and not entry.is_item):
-            return False
-        if not (self._waiting or self.entries[-1].is_reasoning or (entry.is_item and not self._has_results)):
-            return False
-        self.entries.append(entry)
-        self._unanswered.update(entry.call_ids)
-        self._waiting += len(entry.call_ids)
-        return True
+        first = self.entries[0]
+        # An item may answer another without a call id, as an approval does.
+        if entry.answered_ids or (entry.role == "tool" and first.message.is_item):
+            self._mark_answered(entry.answered_ids)
+            self._has_results = True
+            self.entries.append(entry.as_parallel_result() if len(first.call_ids) > 1 else entry)
+            return True
+        if continues := entry.role == "assistant" and self._is_same_reply(entry):
+            self.entries.append(entry)
+            self.unanswered.update(entry.call_ids)
+        return continues
 
     def closed(self) -> list[Step]:
         """Reasoning that led to nothing is refused by providers, so it goes."""
         entries = self.entries
-        while entries and entries[-1].is_reasoning:
+        while entries and entries[-1].message.is_reasoning_item:
             entries.pop()
-        for call in [entry for entry in entries if entry.call_ids] if self._waiting else ():
-            for call_id in call.call_ids:
-                if self._unanswered[call_id]:
-                    self._unanswered[call_id] -= 1
-                    placeholder = _placeholder(call.message, call_id)
+        for call in [entry for entry in entries if entry.call_ids] if self.unanswered else ():
+            for placeholder in call.message.placeholder_results(
+                self._mark_answered(call.call_ids), _NO_RESULT
+            ):
+                # Anthropic wants all the results of a reply in the one message after it.
+                if len(entries) > 1 and (joined := entries[1].message.with_results_of(placeholder)):
+                    entries[1] = entries[1].rewritten(joined)
+                else:
                     entries.append(Entry(placeholder, call.family, position=call.position, changed=True))
         return [step_of(entries)] if entries else []
 
-    def _takes_result(self, entry: Entry) -> bool:
-        call_id = entry.answers or ""
-        if not self._unanswered[call_id]:
+    def _is_same_reply(self, entry: Entry) -> bool:
+        """Responses items come one after another, but a chat message with calls is a step of its own."""
+        last, is_item = self.entries[-1].message, entry.message.is_item
+        if not self.entries[0].message.is_item or (entry.call_ids and not is_item):
             return False
-        self._unanswered[call_id] -= 1
-        self._waiting -= 1
-        self._has_results = True
-        self.entries.append(entry.as_parallel_result() if len(self.entries[0].call_ids) > 1 else entry)
-        return True
+        if self.unanswered or last.is_reasoning_item:
+            return True
+        return not self._has_results and (is_item or last.is_item)
 
-
-def _placeholder(call: Message, call_id: str) -> Message:
-    if call.get("role") is None:
-        output = BLANK_SCREENSHOT if call["type"] == "computer_call" else _NO_RESULT
-        return {"type": f"{call['type']}_output", "call_id": call_id, "output": output}
-    if isinstance(call.get("function_call"), dict):
-        return {"role": "function", "name": call_id, "content": _NO_RESULT}
-    return {"role": "tool", "tool_call_id": call_id, "content": _NO_RESULT}
+    def _mark_answered(self, call_ids: Sequence[str]) -> list[str]:
+        """Gives those that were still open. Some providers use one id for several calls."""
+        answered = []
+        for call_id in call_ids:
+            if call_id in self.unanswered:
+                answered.append(call_id)
+                self.unanswered[call_id] -= 1
+                if not self.unanswered[call_id]:
+                    del self.unanswered[call_id]
+        return answered

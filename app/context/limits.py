@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from app.context.schemas import ContextRequest
 from app.messages import codec
-from app.messages.models import ModelFamily
+from app.messages.families import ModelFamily
 from app.messages.schemas import response_format_text, tools_text
 from app.messages.tokens import MESSAGE_FRAMING, text_tokens
 from app.policy import Policy

@@ -1,19 +1,16 @@
-"""What a prompt keeps of its history, and the report on it. Pure."""
+"""Decides what a prompt keeps of its history. Pure."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from uuid import UUID
 
-from app.context.alternation import alternating, opener_tokens, opens_with_reply
+from app.context.alternation import alternating, marker, opens_with_reply
 from app.context.compaction import Compactor, Window, choose_window, with_newest_images
 from app.context.entries import Entry, Step, messages_in, step_of, steps_of, tokens_in
 from app.context.errors import BudgetTooSmall
 from app.context.limits import Limits
 from app.context.tail import Tail
-from app.messages.edits import as_user_message, takes_text, without_text
-from app.messages.reasoning import without_reasoning
-from app.messages.text import text_of
 from app.storage.branch import Branch, Turn, TurnNode
 
 
@@ -22,7 +19,7 @@ class Plan:
     """`newest` is the input, or with none the recent messages. `tokens` includes `opener_tokens`, which are
     set aside for the user message that must stand before a window that opens with a reply.
 
-    If something is left out, `summarised` is the last turn that is left out whole, and `opening` the turn in
+    If something is left out, `summarized` is the last turn that is left out whole, and `opening` the turn in
     which the window starts, at the message `start_index`. With no `opening` it starts in the input.
     """
 
@@ -34,7 +31,7 @@ class Plan:
     tokens_before: int
     saw_everything: bool
     leaves_out: bool = False
-    summarised: TurnNode | None = None
+    summarized: TurnNode | None = None
     opening: Turn | None = None
     start_index: int = 0
     entries: list[Entry] = field(init=False)
@@ -52,7 +49,7 @@ class Plan:
         """The message that excerpts join. It is late in the prompt, because they change with each query."""
         asked = (entry for entry in self.newest if entry.role == "user")
         given = (entry for entry in reversed(self.entries) if entry.role in ("user", "tool"))
-        return next((entry for entry in chain(asked, given) if takes_text(entry.message)), None)
+        return next((entry for entry in chain(asked, given) if entry.message.takes_text), None)
 
     def start_on(self, branch: Branch) -> tuple[int, int]:
         """The depth and index of the window's first message."""
@@ -97,7 +94,7 @@ def without_unbound_reasoning(entries: Sequence[Entry], after_change: bool) -> l
             depth = entry.node.depth
         after_change |= entry.changed or entry.joins_next or entry.index is None
         is_void = entry.is_signed and after_change and not entry.keeps_reasoning
-        result.append(entry.rewritten(without_reasoning(entry.message)) if is_void else entry)
+        result.append(entry.rewritten(entry.message.without_reasoning()) if is_void else entry)
     return result
 
 
@@ -108,7 +105,9 @@ def _whole_history(tail: Tail, input: Sequence[Entry], muted: Collection[UUID]) 
     input = _keeping_newest_attachments(input)
     steps = steps_of(_keeping_current_reasoning([*stored, *input]))
     reworded: set[Entry] = set()
-    if input and not (steps and _holds_input(steps[-1])):
+    # Words that stood beside a stray result, such as a client's reminder, don't make up for its loss.
+    kept = (entry for step in reversed(steps) for entry in step.entries if entry.is_input)
+    if input and all(entry.changed and entry.role == "user" for entry in kept):
         as_text = [_as_user_text(entry) for entry in input]
         reworded = set(as_text).difference(input)
         steps = steps_of([*stored, *as_text])
@@ -177,7 +176,7 @@ def _window_of(
             return window, 0
         while messages_in(window.steps) >= limits.all_messages and opens_with_reply(window.steps[:-1]):
             window = Window(window.start + 1, window.steps[1:])
-        return window, opener_tokens(window.steps, tail.family)
+        return window, marker("user", tail.family).tokens if opens_with_reply(window.steps) else 0
 
     window, opener = choose(limits)
     if opener and tokens_in(window.steps) + opener > limits.room:
@@ -191,23 +190,23 @@ def _without_replies(entries: Sequence[Entry], turn_ids: Collection[UUID]) -> li
     kept = []
     for entry in entries:
         if not (
-            entry.role == "assistant" and entry.node and entry.node.id in turn_ids and text_of(entry.message)
+            entry.role == "assistant" and entry.node and entry.node.id in turn_ids and entry.message.text
         ):
             kept.append(entry)
         elif entry.call_ids:
-            kept.append(entry.rewritten(without_text(entry.message)))
+            kept.append(entry.rewritten(entry.message.without_text()))
     return kept
 
 
 def _as_user_text(entry: Entry) -> Entry:
     """The newest input always goes in, even if it only answers calls that are hidden by now."""
-    if entry.answers is None:
+    if not entry.answered_ids:
         return entry
-    return entry.rewritten(as_user_message(entry.message, "[The result of a tool call that is not shown]"))
+    return entry.rewritten(entry.message.as_user_message("[The result of a tool call that is not shown]"))
 
 
 def _holds_input(step: Step) -> bool:
-    return any(entry.node is None and entry.index is not None for entry in step.entries)
+    return any(entry.is_input for entry in step.entries)
 
 
 def _newest_start(steps: Sequence[Step], has_input: bool, limits: Limits) -> int:
@@ -224,6 +223,6 @@ def _mark_start(plan: Plan, first: Entry, turns: Sequence[Turn]) -> None:
     plan.leaves_out, plan.start_index = True, first.index or 0
     for turn in reversed(turns):
         if first.node is None or turn.node.depth < first.node.depth:
-            plan.summarised = turn.node
+            plan.summarized = turn.node
             return
         plan.opening = turn

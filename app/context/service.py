@@ -9,20 +9,18 @@ from uuid import UUID
 
 from prometheus_client import Counter
 
+from app.context.builder import PromptBuilder
 from app.context.compaction import last_checkpoint
-from app.context.draft import Draft
-from app.context.entries import Entry
 from app.context.errors import BudgetTooSmall, HeadKeepsMoving
+from app.context.notes import NoteWriter
 from app.context.plan import Plan, plan_window
-from app.context.reminders import Reminders
 from app.context.schemas import Context, ContextRequest, Report
 from app.context.tail import Copies, Tail
 from app.embeddings.service import EmbeddingService
 from app.memory.errors import BranchMoved
 from app.messages import codec
-from app.messages.images import images_of, parts_of
-from app.messages.models import DEFAULT_MODEL, ModelFamily, family_of
-from app.messages.shapes import Message, role_of
+from app.messages.families import DEFAULT_MODEL, ModelFamily, family_of
+from app.messages.model import Message
 from app.messages.tokens import message_tokens
 from app.messages.vocabulary import encoding_for, is_loaded
 from app.offload import run_sized
@@ -42,55 +40,13 @@ _TOKENS = Counter("antiecho_context_tokens", "Prompt tokens before and after com
 _TOKENS_BEFORE, _TOKENS_AFTER = _TOKENS.labels("before"), _TOKENS.labels("after")
 
 
-def is_within_counts(messages: Sequence[Message], policy: Policy) -> bool:
-    """The default for `max_images` is for compaction. Only a limit that was set makes a history too long."""
-    history = [message for message in messages if role_of(message) != "system"]
-    if len(history) > (policy.max_messages or len(history)):
-        return False
-    return "max_images" not in policy.model_fields_set or (
-        sum(len(images_of(message)) for message in history) <= policy.max_images
-    )
-
-
-def if_surely_fitting(draft: Draft, messages: list[Message]) -> Context | None:
-    """Reads nothing. The count that it reports takes the stored turns' tokens for those of their copies."""
-    room = draft.budget - draft.fixed_tokens
-    bound = 0
-    for message in messages:
-        bound += 0 if role_of(message) == "system" else _most_tokens(message, draft.family)
-        if bound > room:
-            return None
-    return _as_context(draft, messages, min(bound, round(draft.end_position * draft.family.margin)))
-
-
-def if_fitting(draft: Draft, messages: list[Message], stored: Sequence[Entry]) -> Context | None:
-    """`stored` are the entries of the whole branch."""
-    tokens = sum(entry.tokens for entry in stored) + draft.input_tokens
-    return _as_context(draft, messages, tokens) if draft.fixed_tokens + tokens <= draft.budget else None
-
-
-def _most_tokens(message: Message, family: ModelFamily) -> int:
-    """No token is shorter than a byte. The size of an attachment says nothing of its cost, though."""
-    if any("text" not in part for part in parts_of(message)):
-        return message_tokens(message, family)
-    framing = _FRAMING_AT_MOST * (1 + len(message.get("tool_calls") or ()))
-    return math.ceil((len(codec.encode(message)) + framing) * family.margin)
-
-
-def _as_context(draft: Draft, messages: list[Message], history_tokens: int) -> Context:
-    tokens = draft.fixed_tokens + history_tokens
-    return Context(
-        messages, tokens, draft.budget, Report(tokens_before=tokens, exact_count=draft.family.exact)
-    )
-
-
 class ContextWindowManager:
     """It writes nothing, and holds no connection while it computes."""
 
     def __init__(self, database: Database, history: History, embeddings: EmbeddingService) -> None:
         self._database = database
         self._history = history
-        self._reminders = Reminders(history, embeddings)
+        self._notes = NoteWriter(history, embeddings)
 
     async def build(
         self,
@@ -107,17 +63,17 @@ class ContextWindowManager:
 
         `if_it_fits` is the caller's own rendering of the whole prompt. That very list comes back if it fits.
         """
-        if if_it_fits is not None and not is_within_counts(if_it_fits, branch.policy):
+        if if_it_fits is not None and not _is_within_counts(if_it_fits, branch.policy):
             if_it_fits = None
         vocabulary = family_of(request.model or DEFAULT_MODEL).vocabulary
         if not is_loaded(vocabulary):
             await asyncio.to_thread(encoding_for, vocabulary)
         size = len(codec.encode([input, request.system, request.tools, request.response_format]))
         for _ in range(_ATTEMPTS):
-            draft = await run_sized(size, partial(Draft, branch, request, input))
-            draft.input = [entry for entry in draft.input if entry.index not in leave_out_input]
+            builder = await run_sized(size, partial(PromptBuilder, branch, request, input))
+            builder.input = [entry for entry in builder.input if entry.index not in leave_out_input]
             try:
-                context = await self._build(draft, size, leave_out_replies_of, copies or {}, if_it_fits)
+                context = await self._build(builder, size, leave_out_replies_of, copies or {}, if_it_fits)
             except BranchMoved:
                 branch = await self._found_again(branch)
                 continue
@@ -128,7 +84,7 @@ class ContextWindowManager:
 
     async def _build(
         self,
-        draft: Draft,
+        builder: PromptBuilder,
         input_size: int,
         muted: Collection[UUID],
         copies: Copies,
@@ -136,25 +92,27 @@ class ContextWindowManager:
     ) -> Context:
         if whole is not None:
             size = input_size + _MESSAGE_WEIGHT * len(whole)
-            if context := await run_sized(size, partial(if_surely_fitting, draft, whole)):
+            if context := await run_sized(size, partial(_if_surely_fitting, builder, whole)):
                 return context
-        query = self._reminders.early_query(draft)
-        tail = Tail(self._history, draft.branch, draft.family, copies)
+        query = self._notes.early_query(builder)
+        tail = Tail(self._history, builder.branch, builder.family, copies)
         # The share of recall depends on what the tail holds, and the length of the tail on that share.
         limits = None
-        while limits != (limits := draft.limits(tail.entries)):
-            checkpoint = last_checkpoint(draft.end_position, limits, draft.family.margin)
+        while limits != (limits := builder.limits(tail.entries)):
+            checkpoint = last_checkpoint(builder.end_position, limits, builder.family.margin)
             await tail.reach(checkpoint, limits)
-        if whole is not None and tail.is_complete and (context := if_fitting(draft, whole, tail.entries)):
-            return context
+        if whole is not None and tail.is_complete:
+            tokens = sum(entry.tokens for entry in tail.entries) + builder.input_tokens
+            if tokens <= limits.room:
+                return _as_context(builder, whole, tokens)
         plan = await run_sized(
-            tail.size + input_size, partial(plan_window, tail, draft.input, limits, checkpoint, muted)
+            tail.size + input_size, partial(plan_window, tail, builder.input, limits, checkpoint, muted)
         )
         if plan.tokens > limits.room:
-            raise BudgetTooSmall(draft.fixed_tokens + plan.tokens, draft.budget)
-        notes = await self._reminders.notes_for(draft, plan, query or draft.query(tail.entries), muted)
-        context = draft.finished(plan, notes)
-        await self._load_images(draft.branch, plan, context)
+            raise BudgetTooSmall(builder.fixed_tokens + plan.tokens, builder.budget)
+        notes = await self._notes.notes_for(builder, plan, query or builder.query(tail.entries), muted)
+        context = builder.assemble(plan, notes)
+        await self._load_images(builder.branch, plan, context)
         return context
 
     async def _load_images(self, branch: Branch, plan: Plan, context: Context) -> None:
@@ -172,3 +130,39 @@ class ContextWindowManager:
         session = await self._history.session(ref, thread=branch.thread_id)
         found = await branch_at(self._database, session, branch.tip_id)
         return replace(found, ignored=found.ignored | branch.ignored) if found.tip else session.branch
+
+
+def _is_within_counts(messages: Sequence[Message], policy: Policy) -> bool:
+    """The default for `max_images` is for compaction. Only a limit that was set makes a history too long."""
+    history = [message for message in messages if message.role != "system"]
+    if len(history) > (policy.max_messages or len(history)):
+        return False
+    return "max_images" not in policy.model_fields_set or (
+        sum(len(message.images) for message in history) <= policy.max_images
+    )
+
+
+def _if_surely_fitting(builder: PromptBuilder, messages: list[Message]) -> Context | None:
+    """Reads nothing. The count that it reports takes the stored turns' tokens for those of their copies."""
+    room = builder.budget - builder.fixed_tokens
+    bound = 0
+    for message in messages:
+        bound += 0 if message.role == "system" else _most_tokens(message, builder.family)
+        if bound > room:
+            return None
+    return _as_context(builder, messages, min(bound, round(builder.end_position * builder.family.margin)))
+
+
+def _most_tokens(message: Message, family: ModelFamily) -> int:
+    """No token is shorter than a byte. The size of an attachment says nothing of its cost, though."""
+    if message.attachments or message.reasoning:
+        return message_tokens(message, family)
+    framing = _FRAMING_AT_MOST * (1 + len(message.calls) + len(message.results[1:]))
+    return math.ceil((len(codec.encode(message)) + framing) * family.margin)
+
+
+def _as_context(builder: PromptBuilder, messages: list[Message], history_tokens: int) -> Context:
+    tokens = builder.fixed_tokens + history_tokens
+    return Context(
+        messages, tokens, builder.budget, Report(tokens_before=tokens, exact_count=builder.family.exact)
+    )

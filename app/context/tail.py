@@ -7,9 +7,8 @@ from uuid import UUID
 
 from app.context.entries import Entry, entries_of_turn
 from app.context.limits import Limits
-from app.messages.models import ModelFamily
-from app.messages.shapes import Message
-from app.messages.text import text_of
+from app.messages.families import ModelFamily
+from app.messages.model import Message
 from app.offload import run_sized
 from app.storage.branch import Branch, Turn
 from app.storage.history import History
@@ -44,12 +43,10 @@ class Tail:
         per_turn = max(1, tip.tokens_through / tip.depth)
         after = max(0, tip.tokens_through - checkpoint) / per_turn
         count = int(1.1 * (after + max(0, limits.room) / min(per_turn, _LEAST_TOKENS_OF_A_FOLDED_TURN * 2)))
-        while not (self.is_complete or (self.turns and await self._overflows(checkpoint, limits))):
+        has_enough = partial(self._has_enough_before, checkpoint, limits)
+        while not (self.is_complete or (self.turns and await run_sized(self.size, has_enough))):
             await self._read(min(count + _SPARE_TURNS, _MOST_TURNS_A_READ))
             count = len(self.turns) // 2
-
-    async def _overflows(self, checkpoint: float, limits: Limits) -> bool:
-        return await run_sized(self.size, partial(self._has_enough_before, checkpoint, limits))
 
     def _has_enough_before(self, checkpoint: float, limits: Limits) -> bool:
         # The oldest turn does not count: it is where the summary ends.
@@ -59,7 +56,7 @@ class Tail:
             if entry.position >= checkpoint:
                 break
             if entry.position >= oldest.tokens_through:
-                tokens += (entry.folded() if limits.policy.compact else entry.with_newest_images(0)).tokens
+                tokens += (entry.folded() if limits.policy.compact else entry.without_images()).tokens
                 messages += 1
         return tokens > limits.room or messages > limits.all_messages
 
@@ -87,5 +84,5 @@ def _with_copies(entries: Sequence[Entry], copies: Mapping[int, Message] | None)
     for index, entry in enumerate(entries):
         if copies and index in copies:
             yield entry if copies[index] == entry.message else replace(entry, message=copies[index])
-        elif not copies or entry.call_ids or entry.role == "tool" or text_of(entry.message):
+        elif not copies or entry.call_ids or entry.role == "tool" or entry.message.text:
             yield entry

@@ -217,6 +217,13 @@ class Message(Mapping[str, Any]):
         """What answers these calls of its own with `text`."""
         return [Message(raw) for raw in self._dialect.results_for(self._raw, call_ids, text)]
 
+    def with_results_of(self, other: "Message") -> "Message | None":
+        """With the results of `other` before its own. None in a dialect that has one result a message."""
+        raw = (
+            self._dialect.with_results_of(self._raw, other._raw) if other._dialect is self._dialect else None
+        )
+        return None if raw is None else Message(raw)
+
     def _with_images(self, change: Callable[[Json], Json]) -> "Message":
         return self._edited(self._dialect.with_images(self._raw, change))
 

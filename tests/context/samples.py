@@ -47,6 +47,29 @@ def picture(text, seed=0, size=(1024, 768)):
     return user([{"type": "text", "text": text}, image])
 
 
+def block_step(ids, answered, text, *, beside=None):
+    """An Anthropic step: signed thinking with calls, then one message with the results and any text."""
+    thinking = {
+        "type": "thinking",
+        "thinking": filler(text[:9].encode(errors="replace"), 20),
+        "signature": "s",
+    }
+    uses = [{"type": "tool_use", "id": id, "name": "look_up", "input": {"text": text}} for id in ids]
+    blocks = [{"type": "tool_result", "tool_use_id": id, "content": text} for id in answered]
+    blocks += [{"type": "text", "text": beside}] if beside else []
+    return [assistant([thinking, *uses]), *([user(blocks)] if blocks else [])]
+
+
+def item_run(name, text):
+    """A Responses reply of several items, some of kinds that Antiecho does not read, and what answers it."""
+    reasoning, call, output = item_step(name, text)
+    search = {"type": "web_search_call", "id": f"ws_{name}", "status": "completed"}
+    said = assistant([{"type": "output_text", "text": text, "annotations": []}], type="message")
+    request = {"type": "mcp_approval_request", "id": f"ask_{name}", "name": "send", "arguments": "{}"}
+    approval = {"type": "mcp_approval_response", "approval_request_id": f"ask_{name}", "approve": True}
+    return [reasoning, search, said, call, request, output, approval]
+
+
 def item_step(call_id, output):
     """A Responses step: reasoning, the call and its output."""
     return [

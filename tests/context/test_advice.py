@@ -1,6 +1,7 @@
 import pytest
 
 from app.context.alternation import with_advice
+from app.messages.model import Message
 from tests.context.samples import assistant, calls, item_step, picture, result, user
 
 NOTE = "[Note to the assistant: Try another way.]"
@@ -23,4 +24,4 @@ SCREENSHOT = {"type": "computer_call_output", "call_id": "a", "output": {"type":
     ],
 )
 def test_advice_joins_the_last_message_that_the_model_was_given(messages, advised):
-    assert with_advice(messages, "Try another way.") == advised
+    assert with_advice(list(map(Message, messages)), "Try another way.") == advised

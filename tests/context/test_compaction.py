@@ -5,6 +5,7 @@ import pytest
 
 from app.context.errors import BudgetTooSmall
 from app.context.schemas import ContextRequest
+from app.messages.model import Message
 from app.sessions.branches import set_ignored
 from tests.context.samples import assistant, calls, filler, item_step, picture, result, small_talk, user
 from tests.support.prompts import faults_in, shares_in, text_in
@@ -44,7 +45,7 @@ async def test_only_the_newest_images_are_sent(chat):
         await chat.record([message], "Seen.")
     context = await chat.context(max_tokens=100_000)
     assert context.messages[6::2] == pictures[3:]
-    assert context.messages[0]["content"][1] == {"type": "text", "text": "[image removed]"}
+    assert context.messages[0].raw["content"][1] == {"type": "text", "text": "[image removed]"}
     assert context.report.images_removed == 3
     await chat.set_policy(max_images=0)
     assert (await chat.context(max_tokens=100_000)).report.images_removed == 8
@@ -65,7 +66,7 @@ async def test_old_tool_results_fold_to_a_line_before_turns_are_left_out(chat):
     context = await chat.context(input=input, max_tokens=3000)
     assert faults_in(context, input) == []
     assert (len(context.report.turn_ids), context.report.summary_through_turn) == (13, None)
-    first = context.messages[2]["content"]
+    first = context.messages[2].raw["content"]
     assert first.startswith("start0") and first.endswith("end0") and "truncated" in first and len(first) < 200
     assert not any(source.changed for source in context.report.sources[-4:])
 
@@ -81,7 +82,7 @@ async def test_the_summary_ends_where_the_window_starts(chat):
     turns = await small_talk(chat, 30)
     context = await chat.context(max_tokens=600, recall_tokens=0)
     assert context.report.turn_ids == [turn.id for turn in turns[context.report.summary_through_turn :]]
-    assert (context.messages[0]["role"], shares_in(context)[0].part) == ("user", "summary")
+    assert (context.messages[0].raw["role"], shares_in(context)[0].part) == ("user", "summary")
     await chat.set_policy(max_messages=7)
     assert 5 <= len((await chat.context(max_tokens=100_000)).messages) <= 7
 
@@ -92,15 +93,15 @@ async def test_the_summary_ends_where_the_window_starts(chat):
 async def test_an_oversized_message_loses_its_middle(chat, middle):
     context = await chat.context(input=f"START {middle} END", max_tokens=500)
     [message] = context.messages
-    assert message["content"].startswith("START") and message["content"].endswith("END")
-    assert "truncated" in message["content"]
+    assert message.raw["content"].startswith("START") and message.raw["content"].endswith("END")
+    assert "truncated" in message.raw["content"]
     assert context.tokens <= 500 and context.report.truncated_messages == 1
 
 
 async def test_cut_arguments_are_still_json(chat):
     input = [calls("a", path="a.py", text=filler(1, 5000)), result("a", "written")]
     context = await chat.context(input=input, max_tokens=300)
-    assert json.loads(context.messages[0]["tool_calls"][0]["function"]["arguments"])["path"] == "a.py"
+    assert json.loads(context.messages[0].raw["tool_calls"][0]["function"]["arguments"])["path"] == "a.py"
 
 
 async def test_a_step_too_wide_for_the_budget_becomes_text(chat):
@@ -108,7 +109,7 @@ async def test_a_step_too_wide_for_the_budget_becomes_text(chat):
     input = [calls(*ids), *(result(id, f"answer {id}") for id in ids)]
     context = await chat.context(input=input, max_tokens=300)
     assert faults_in(context, input) == []
-    assert context.messages[-1]["content"].endswith("answer c199")
+    assert context.messages[-1].raw["content"].endswith("answer c199")
 
 
 async def test_required_tokens_is_a_budget_that_works(chat):
@@ -116,14 +117,14 @@ async def test_required_tokens_is_a_budget_that_works(chat):
     with pytest.raises(BudgetTooSmall) as refused:
         await chat.context(max_tokens=100, **request)
     context = await chat.context(max_tokens=refused.value.fields["required_tokens"], **request)
-    assert context.messages[0]["content"] == request["system"]
+    assert context.messages[0].raw["content"] == request["system"]
 
 
 async def test_stray_results_go_and_unanswered_calls_get_a_placeholder(chat):
     await chat.record([result("nobody", "stray"), user("Go.")], [calls("a", "b")])
     await chat.record([result("a", "one"), result("a", "again"), user("Stop.")], [calls("open")])
     messages = (await chat.context()).messages
-    assert [m.get("tool_call_id", m["role"]) for m in messages] == [
+    assert [m.raw.get("tool_call_id", m.raw["role"]) for m in messages] == [
         "user",
         "assistant",
         "a",
@@ -132,7 +133,7 @@ async def test_stray_results_go_and_unanswered_calls_get_a_placeholder(chat):
         "user",
         "assistant",
     ]
-    assert "No result" in messages[3]["content"]
+    assert "No result" in messages[3].raw["content"]
 
 
 async def test_an_ignored_call_leaves_no_stray_result(chat):
@@ -148,7 +149,7 @@ async def test_an_ignored_call_leaves_no_stray_result(chat):
 async def test_responses_items_stay_with_their_reasoning(chat, budget):
     await chat.record("Begin.", [item for n in range(12) for item in item_step(f"c{n}", filler(n, 150))])
     context = await chat.context(input="And?", max_tokens=budget)
-    kinds = [message["type"] for message in context.messages if "type" in message]
+    kinds = [message.raw["type"] for message in context.messages if "type" in message.raw]
     assert kinds and kinds == ["reasoning", "function_call", "function_call_output"] * (len(kinds) // 3)
 
 
@@ -167,6 +168,8 @@ async def test_a_repeated_reply_can_be_left_out_of_every_part(chat):
     turns = [await chat.record("The router is down.", reply), *await small_talk(chat, 15)]
     turns.append(await chat.record("Still down.", reply))
     request = ContextRequest(max_tokens=500, query="Netgear router")
-    build = partial(chat.services.contexts.build, await chat.branch(), request, [user("Again.")])
+    build = partial(
+        chat.services.contexts.build, await chat.branch(), request, [Message.of("user", "Again.")]
+    )
     assert reply in text_in(await build())
     assert "Netgear" not in text_in(await build(leave_out_replies_of=[turns[0].id, turns[-1].id]))

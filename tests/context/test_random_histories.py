@@ -6,10 +6,20 @@ import pytest
 
 from app.context.errors import BudgetTooSmall
 from app.context.schemas import ContextRequest
-from app.messages.images import images_of
+from app.messages.model import Message
 from app.messages.tokens import count_messages
 from app.sessions.branches import set_ignored
-from tests.context.samples import assistant, calls, filler, item_step, picture, result, user
+from tests.context.samples import (
+    assistant,
+    block_step,
+    calls,
+    filler,
+    item_run,
+    item_step,
+    picture,
+    result,
+    user,
+)
 from tests.support.prompts import faults_in
 
 
@@ -21,6 +31,7 @@ def random_text(rng):
 def random_step(rng, name):
     ids = [f"{name}-{n}" for n in range(rng.choice([1, 1, 2, 6]))]
     answers = [result(id, random_text(rng)) for id in ids if rng.random() < 0.85]
+    answered = [id for id in [*ids, "stray"] if rng.random() < 0.7]
     return rng.choice(
         [
             [user(random_text(rng)), assistant(random_text(rng))],
@@ -28,6 +39,8 @@ def random_step(rng, name):
             [result("stray", random_text(rng))],
             [picture(random_text(rng), rng.getrandbits(32), rng.choice([(64, 64), (2000, 3000)]))],
             item_step(name, random_text(rng))[: rng.choice([1, 2, 3, 3, 3])],
+            item_run(name, random_text(rng))[: rng.choice([2, 3, 4, 6])],
+            block_step(ids, answered, random_text(rng), beside=rng.choice([None, random_text(rng)])),
         ]
     )
 
@@ -47,7 +60,9 @@ def random_exchange(rng, name):
             {"reasoning_details": [{"type": "reasoning.text", "text": thought, "signature": "s"}]},
             {"content": [{"type": "thinking", "thinking": thought, "signature": "s"}, {"text": text}]},
         ]
-        messages += [calls(*ids) | rng.choice(reasoning), *(result(id, random_text(rng)) for id in ids)]
+        as_chat = [calls(*ids) | rng.choice(reasoning), *(result(id, random_text(rng)) for id in ids)]
+        as_blocks = block_step(ids, ids, random_text(rng), beside=rng.choice([None, "Mind the rules."]))
+        messages += rng.choice([as_chat, as_blocks])
     return [*messages, assistant(rng.choice([None, random_text(rng), filler(name)]), annotations=[])]
 
 
@@ -75,7 +90,7 @@ async def test_roles_alternate_and_the_reasoning_in_progress_stays(chat, seed):
             budget = rng.choice([300, rng.randint(300, 2000), 8000, 200_000])
             context = await prompt_within(chat, budget, input=input, model=rng.choice(["gpt-4o", "llama-3"]))
             assert faults_in(context, input, history) == []
-            assert not any("annotations" in message for message in context.messages)
+            assert not any("annotations" in message.raw for message in context.messages)
         turn_ids.append((await chat.record(input, [message])).id)
         history, input = [*history, *input, message], []
         if rng.random() < 0.15:
@@ -83,7 +98,7 @@ async def test_roles_alternate_and_the_reasoning_in_progress_stays(chat, seed):
     for budget in (300, 200_000):
         request, muted = ContextRequest(max_tokens=budget), turn_ids[::2]
         context = await chat.services.contexts.build(
-            await chat.branch(), request, [user("And?")], leave_out_replies_of=muted
+            await chat.branch(), request, [Message.of("user", "And?")], leave_out_replies_of=muted
         )
         assert faults_in(context, [user("And?")], history) == []
 
@@ -113,15 +128,18 @@ async def test_every_prompt_fits_and_is_valid(chat, seed):
                 [user(random_text(rng))],
                 [picture(random_text(rng))],
                 [calls("x", "y"), result("x", random_text(rng)), result("y", random_text(rng))],
+                block_step(["x", "y"], ["x", "y"], random_text(rng), beside="Go on."),
+                item_run("x", random_text(rng)),
             ]
         )
         context = await prompt_within(chat, budget, input=input, model=model)
         assert faults_in(context, input) == []
+        assert context.messages[0] == {"role": "system", "content": "Be brief."}
         assert (
-            count_messages([m for m in context.messages if m.get("role") != "tool"], model)
+            count_messages([m for m in context.messages if m.raw.get("role") != "tool"], model)
             < context.max_tokens
         )
-        assert sum(len(images_of(message)) for message in context.messages) <= max(
-            max_images, len(images_of(input[-1]))
+        assert sum(len(message.images) for message in context.messages) <= max(
+            max_images, len(Message(input[-1]).images)
         )
         assert context.report.turn_ids == [turn.id for turn in turns if turn.id in context.report.turn_ids]

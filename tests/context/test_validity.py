@@ -4,7 +4,17 @@ import pytest
 
 from app.context.errors import BudgetTooSmall
 from app.sessions.branches import set_ignored
-from tests.context.samples import assistant, calls, filler, picture, result, small_talk, user
+from tests.context.samples import (
+    assistant,
+    block_step,
+    calls,
+    filler,
+    item_run,
+    picture,
+    result,
+    small_talk,
+    user,
+)
 from tests.support.prompts import faults_in, role_faults
 
 FILE = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}}
@@ -17,8 +27,8 @@ async def test_summary_and_excerpts_join_a_user_message_and_report_their_share(c
     context = await chat.context(input="What is the vault code?", max_tokens=900, recall_tokens=150)
     first, *_, last = context.to_json()["report"]["sources"]
     assert role_faults(context.messages) == set()
-    assert context.messages[0]["content"].startswith("<conversation_summary>")
-    assert context.messages[-1]["content"].endswith("</recalled_excerpts>\n\nWhat is the vault code?")
+    assert context.messages[0].raw["content"].startswith("<conversation_summary>")
+    assert context.messages[-1].raw["content"].endswith("</recalled_excerpts>\n\nWhat is the vault code?")
     for source, part, note in ((first, "window", "summary"), (last, "input", "recall")):
         [share] = source["joined"]
         assert (source["part"], source["changed"], share["part"]) == (part, True, note)
@@ -36,7 +46,7 @@ async def test_a_hidden_reply_leaves_no_user_message_after_a_tool_result(chat):
     await chat.record("Go.", [calls("a"), result("a", "x")])
     hidden = await chat.record([], "Done.")
     await chat.change(set_ignored, turn_ids=[hidden.id], ignored=True)
-    roles = [message["role"] for message in (await chat.context(input="And?")).messages]
+    roles = [message.raw["role"] for message in (await chat.context(input="And?")).messages]
     assert roles == ["user", "assistant", "tool", "assistant", "user"]
 
 
@@ -75,7 +85,7 @@ async def test_its_text_is_cut_before_its_attachments_and_then_the_error_names_t
     for budget in (refused.value.fields["required_tokens"], 2000):
         context = await chat.context(input=input, max_tokens=budget)
         assert faults_in(context, input) == []
-        assert context.messages[0]["content"][1:] == [IMAGES[0], FILE]
+        assert context.messages[0].raw["content"][1:] == [IMAGES[0], FILE]
 
 
 async def test_an_input_that_fits_is_whole_at_the_cost_of_older_messages(chat):
@@ -98,3 +108,34 @@ async def test_the_reasoning_in_progress_comes_back_as_it_was_sent(chat, reasoni
     await chat.record("Go.", [calls("a") | reasoning])
     context = await chat.context(input=[result("a", filler(2, 3000))], max_tokens=600)
     assert (context.messages[-2], context.report.truncated_messages > 0) == (calls("a") | reasoning, True)
+
+
+async def test_a_placeholder_joins_the_other_results_and_a_stray_one_leaves_them(chat):
+    await chat.record(
+        "Go.", [*block_step(["a", "b"], ["b", "stray"], "x", beside="Hurry."), assistant("Done.")]
+    )
+    context = await chat.context()
+    blocks = context.messages[2].raw["content"]
+    assert [block.get("tool_use_id") or block["text"] for block in blocks] == ["a", "b", "Hurry."]
+    assert (len(context.messages), faults_in(context)) == (4, [])
+
+
+async def test_results_whose_calls_are_hidden_go_in_as_text_with_the_words_beside_them(chat):
+    _, results = block_step(["a"], ["a"], "It is 7781.", beside="Hurry.")
+    [message] = (await chat.context(input=[results])).messages
+    assert (message.role, message.text.endswith("It is 7781.\nHurry.")) == ("user", True)
+
+
+async def test_whole_steps_of_blocks_and_items_come_back_as_they_were_sent(chat):
+    history = [user("Go."), *block_step(["a", "b"], ["b", "a"], "x", beside="Hurry."), *item_run("c", "y")]
+    await chat.record(history, [assistant("Done.")])
+    assert (await chat.context()).messages == [*history, assistant("Done.")]
+
+
+async def test_an_approval_stays_or_goes_with_its_request(chat):
+    for n in range(6):
+        await chat.record("Go.", [*item_run(f"c{n}", filler(n)), assistant("Done.")])
+    for budget in range(200, 700, 70):
+        sent = [message.raw for message in (await chat.context(max_tokens=budget, recall_tokens=0)).messages]
+        asked = [item["id"] for item in sent if item.get("type") == "mcp_approval_request"]
+        assert [item["approval_request_id"] for item in sent if "approve" in item] == asked

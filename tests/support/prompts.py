@@ -14,7 +14,8 @@ def faults_in(context, input=(), history=None):
     Given the stored `history`, hidden turns included, it also checks roles and reasoning against it.
     """
     sources = context.report.sources
-    faults = _call_faults(context.messages)
+    messages, input = _raw(context.messages), _raw(input)
+    faults = _call_faults(messages) + _block_faults(messages)
     if not sum(source.tokens for source in sources) < context.tokens <= context.max_tokens:
         faults.append(f"{context.tokens} tokens in a budget of {context.max_tokens}")
     if len(sources) != len(context.messages):
@@ -27,12 +28,12 @@ def faults_in(context, input=(), history=None):
         faults.append("does not end with the input")
     elif input and not sources[-1].changed and context.messages[-1] != input[-1]:
         faults.append("changed the input without saying so")
-    if input and _attachments(input[-1]) != _attachments(context.messages[-1]):
+    if input and _attachments(input[-1]) != _attachments(messages[-1]):
         faults.append("lost an attachment of the input")
     if history is not None:
-        sent = [*history, *input]
+        sent = [*_raw(history), *input]
         faults += sorted(role_faults(context.messages) - role_faults(sent))
-        faults += _reasoning_faults(context.messages, sent)
+        faults += _reasoning_faults(messages, sent)
     return faults
 
 
@@ -43,7 +44,7 @@ def shares_in(context):
 
 def role_faults(messages):
     """What a provider that wants roles to alternate would refuse. Responses items may come in runs."""
-    spoken = [message for message in messages if message.get("role") not in ("system", "developer")]
+    spoken = [message for message in _raw(messages) if message.get("role") not in ("system", "developer")]
     faults = {"does not open with a user message"} if spoken and _role(spoken[0]) != "user" else set()
     for earlier, later in pairwise(spoken):
         roles = _role(earlier), _role(later)
@@ -54,17 +55,44 @@ def role_faults(messages):
     return faults
 
 
+def _raw(messages):
+    return [getattr(message, "raw", message) for message in messages]
+
+
 def _role(message):
-    return message.get("role") or ("tool" if message["type"].endswith("_output") else "assistant")
+    if _blocks(message, "tool_result"):
+        return "tool"
+    return message.get("role") or (
+        "tool" if message["type"].endswith(("_output", "_response")) else "assistant"
+    )
+
+
+def _blocks(message, kind=None):
+    parts = message.get("content")
+    return [part for part in parts if kind in (None, part.get("type"))] if isinstance(parts, list) else []
 
 
 def _attachments(message):
-    parts = message.get("content")
-    return [part for part in parts if "text" not in part] if isinstance(parts, list) else []
+    return [part for part in _blocks(message) if "text" not in part and part["type"] != "tool_result"]
+
+
+def _block_faults(messages):
+    """Anthropic wants the results of all a reply's calls, and no others, to open the next message."""
+    faults = []
+    for earlier, later in pairwise([{}, *messages]):
+        asked = sorted(block["id"] for block in _blocks(earlier, "tool_use"))
+        results = _blocks(later, "tool_result")
+        answered = sorted(block["tool_use_id"] for block in results)
+        may_follow = later is messages[-1] and results and set(answered) <= set(asked)
+        if answered != asked and not may_follow:
+            faults.append(f"the calls {asked} have the results {answered}")
+        if _blocks(later)[: len(results)] != results:
+            faults.append("text before a result")
+    return faults
 
 
 def _reasoning_faults(messages, sent):
-    asked = max((n for n, message in enumerate(sent) if message.get("role") == "user"), default=-1)
+    asked = max((n for n, message in enumerate(sent) if _role(message) == "user"), default=-1)
     in_progress = {_step_id(message): _reasoning(message) for message in sent[asked + 1 :]}
     return [
         f"changed the reasoning of {step}"
@@ -74,12 +102,11 @@ def _reasoning_faults(messages, sent):
 
 
 def _step_id(message):
-    return (message.get("tool_calls") or [message])[0].get("id")
+    return (message.get("tool_calls") or _blocks(message, "tool_use") or [message])[0].get("id")
 
 
 def _reasoning(message):
-    blocks = [part for part in _attachments(message) if part["type"] == "thinking"]
-    return blocks, [message.get(name) for name in _REASONING]
+    return _blocks(message, "thinking"), [message.get(name) for name in _REASONING]
 
 
 def _call_faults(messages):
@@ -106,7 +133,7 @@ def _call_faults(messages):
 
 def text_in(context, part=None):
     """The prompt, or one part of it, as one string to search."""
-    contents = (message.get("content", message) for message in context.messages)
+    contents = (message.get("content", message) for message in _raw(context.messages))
     texts = [text if isinstance(text, str) else json.dumps(text, ensure_ascii=False) for text in contents]
     if part is None:
         return "\n".join(texts)

@@ -20,8 +20,8 @@ from app.memory.recall.cache import SegmentCache
 from app.memory.recall.ranking import Corpus, Ranking
 from app.memory.recall.segments import ROLES, Array, position_of, searchable_text, split_position
 from app.memory.text import terms_of
-from app.messages.cuts import cut_middle
-from app.messages.shapes import Role, role_of
+from app.messages.parts import Role
+from app.messages.text import cut_middle
 from app.offload import run_sized
 from app.storage.branch import Branch, Turn, TurnNode, node_columns, visible_turns_sql
 from app.storage.database import Database
@@ -175,7 +175,7 @@ class Recall:
 
 
 def _said_in(turn: Turn) -> list[tuple[Role, str]]:
-    return turn.body.memo("said", lambda _: [(role_of(one), searchable_text(one)) for one in turn.messages])
+    return turn.body.memo("said", lambda _: [(one.role, searchable_text(one)) for one in turn.messages])
 
 
 def _eligible(corpus: Corpus, outline: Outline, scope: Scope) -> Array:

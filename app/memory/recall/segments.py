@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from app.embeddings.embedder import Vectors
 from app.memory.text import spans_of, terms_of
-from app.messages.calls import calls_of
-from app.messages.shapes import Message, Role, role_of
-from app.messages.text import text_of
+from app.messages.model import Message
+from app.messages.parts import Role
 from app.messages.tokens import count_text
 from app.storage.branch import TurnNode
 
@@ -51,15 +50,15 @@ class Chunked(NamedTuple):
 
 
 def searchable_text(message: Message) -> str:
-    calls = (f"{call.name}({call.arguments})" for call in calls_of(message))
-    return "\n".join(text for text in (text_of(message), *calls) if text)
+    calls = (f"{call.name}({call.arguments})" for call in message.calls)
+    return "\n".join(text for text in (message.text, *calls) if text)
 
 
 def chunk(messages: Sequence[Message]) -> Chunked:
     spans = []
     terms = []
     for index, message in enumerate(messages):
-        text, role = searchable_text(message), ROLES.index(role_of(message))
+        text, role = searchable_text(message), ROLES.index(message.role)
         for start, end in spans_of(text, _CHUNK_BYTES):
             ends_mid_word = text[end - 1].isalnum()
             found = terms_of(text[start : end + _TERM_OVERLAP * ends_mid_word])

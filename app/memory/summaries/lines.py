@@ -8,10 +8,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from app.memory.text import sentences_of, term_of, words_of
-from app.messages.calls import calls_of
-from app.messages.cuts import one_line
-from app.messages.shapes import Message, role_of
-from app.messages.text import clean, text_of
+from app.messages.model import Message
+from app.messages.parts import Text
+from app.messages.text import clean, one_line
 from app.messages.tokens import count_text
 from app.messages.vocabulary import encoding_for
 from app.storage.branch import Turn
@@ -62,13 +61,18 @@ def lines_of_turn(turn: Turn) -> list[Line]:
 def lines_of(messages: Sequence[Message], depth: int) -> list[Line]:
     lines = []
     for index, message in enumerate(messages):
-        role = role_of(message)
+        # What stands beside a tool's result, in the same message, is the user's.
+        role, text = message.role, message.text
+        if role == "tool":
+            role, text = "user", "\n".join(part.text for part in message.parts if isinstance(part, Text))
+        steps = [("tool", result.text) for result in message.results]
+        steps += [("call", f"{call.name}({call.arguments})") for call in message.calls]
         opening = _OPENING_EMPHASIS if (depth, role) == (1, "user") and index < 2 else 1
         emphasis = _EMPHASIS_OF_ROLE[role] * opening
-        lines += [_line(depth, index, role, sentence, emphasis) for sentence in _sentences(message)]
-        for call in calls_of(message):
-            text = one_line(f"{call.name}({call.arguments})", _STEP_CHARS)
-            lines.append(_line(depth, index, "call", text, _EMPHASIS_OF_ROLE["tool"]))
+        lines += [_line(depth, index, role, sentence, emphasis) for sentence in _sentences(text)]
+        for speaker, step in steps:
+            if brief := one_line(step, _STEP_CHARS):
+                lines.append(_line(depth, index, speaker, brief, _EMPHASIS_OF_ROLE["tool"]))
     return lines
 
 
@@ -77,11 +81,7 @@ def lines_of_prose(text: str, depth: int) -> list[Line]:
     return [_line(depth, 0, "", sentence, 3.0) for sentence in sentences_of(text, _SENTENCE_BYTES)]
 
 
-def _sentences(message: Message) -> Iterator[str]:
-    text = text_of(message)
-    if role_of(message) == "tool":
-        text = one_line(text, _STEP_CHARS)
-        return iter([text] if text else [])
+def _sentences(text: str) -> Iterator[str]:
     if len(text) > _LONG_TEXT_HEAD + _LONG_TEXT_TAIL:
         text = f"{text[:_LONG_TEXT_HEAD]}…\n…{text[-_LONG_TEXT_TAIL:]}"
     return sentences_of(text, _SENTENCE_BYTES)

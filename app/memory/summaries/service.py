@@ -135,7 +135,7 @@ def _decode(data: bytes) -> Digest:
     return Digest([Line(*line) for line in lines], text)
 
 
-class Recaps:
+class SummaryReader:
     def __init__(self, history: History) -> None:
         self._history = history
         self._leaves: Lru[Hashable, Digest] = Lru(_CACHED_LINES, lambda leaf: 2 + len(leaf.lines))

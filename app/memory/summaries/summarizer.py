@@ -15,9 +15,7 @@ from app.memory.recall.segments import searchable_text
 from app.memory.summaries.lines import lines_of_prose, lines_of_turn, render, select
 from app.memory.summaries.service import Feed, extract, load_nodes, save_node, text_of_digest
 from app.memory.summaries.tree import Digest, Node, Summarize, Tree
-from app.messages.cuts import cut_middle
-from app.messages.shapes import role_of
-from app.messages.text import clean
+from app.messages.text import clean, cut_middle
 from app.messages.tokens import count_text
 from app.storage.branch import Branch, Turn, TurnNode
 from app.storage.history import History
@@ -66,7 +64,7 @@ async def ask_model(
 
 def _transcript(turns: Sequence[Turn]) -> str:
     """Bounded: long messages lose their middle, and of very many only the weightiest sentences go."""
-    said = [(role_of(message), searchable_text(message)) for turn in turns for message in turn.messages]
+    said = [(message.role, searchable_text(message)) for turn in turns for message in turn.messages]
     share = _TRANSCRIPT_CHARS // max(1, len(said))
     if sum(len(text) for _, text in said) <= _TRANSCRIPT_CHARS:
         share = _TRANSCRIPT_CHARS

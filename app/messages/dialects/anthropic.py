@@ -119,6 +119,9 @@ class Anthropic(Chat):
         ]
         return raw | {"content": kept} if kept else None
 
+    def with_results_of(self, raw: Json, other: Json) -> Json | None:
+        return raw | {"content": [*filter(_is_result, other["content"]), *raw["content"]]}
+
     def without_cache_marks(self, raw: Json) -> Json:
         return self.with_blocks(super().without_cache_marks(raw), _unmarked)
 

@@ -160,6 +160,9 @@ class Dialect(ABC):
         """Only asked of a message that holds one of them."""
         return None
 
+    def with_results_of(self, raw: Json, other: Json) -> Json | None:
+        return None
+
     def without_cache_marks(self, raw: Json) -> Json:
         return self.with_blocks(
             without(raw, ("cache_control",)), lambda block: without(block, ("cache_control",))

@@ -1,4 +1,4 @@
-"""One prompt while it is being put together."""
+"""Puts one prompt together, from the request, the planned window and the notes."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -11,10 +11,8 @@ from app.context.entries import Entry, entries_of
 from app.context.limits import Limits, overhead_tokens, schema_host_tokens
 from app.context.plan import Plan, without_unbound_reasoning
 from app.context.schemas import Context, ContextRequest, Part, Report, Source
-from app.messages.edits import with_note
-from app.messages.models import DEFAULT_MODEL, family_of
-from app.messages.shapes import Message
-from app.messages.text import text_of
+from app.messages.families import DEFAULT_MODEL, family_of
+from app.messages.model import Message
 from app.policy import DEFAULT_MAX_TOKENS
 from app.storage.branch import Branch
 
@@ -28,7 +26,7 @@ class Notes:
     recalled_turn_ids: list[UUID] = field(default_factory=list)
 
 
-class Draft:
+class PromptBuilder:
     """Counts what the request itself brings."""
 
     def __init__(self, branch: Branch, request: ContextRequest, input: Sequence[Message]) -> None:
@@ -51,27 +49,21 @@ class Draft:
     def limits(self, stored: Sequence[Entry]) -> Limits:
         entries = [*stored, *self.input]
         room = self.budget - self.fixed_tokens
-        lately = entries[
-            max(0, bisect_left(entries, self.end_position - room, key=attrgetter("position")) - 1) :
-        ]
-        uses_tools = any(entry.role == "tool" for entry in lately)
-        return Limits.of(
-            self.budget,
-            room,
-            self.branch.policy,
-            0 if self.request.query == "" else self.request.recall_tokens,
-            recall_leads=self.asks(entries) and not uses_tools,
-        )
+        start = bisect_left(entries, self.end_position - room, key=attrgetter("position"))
+        uses_tools = any(entry.role == "tool" for entry in entries[max(0, start - 1) :])
+        recall_tokens = 0 if self.request.query == "" else self.request.recall_tokens
+        recall_leads = self.asks(entries) and not uses_tools
+        return Limits.of(self.budget, room, self.branch.policy, recall_tokens, recall_leads=recall_leads)
 
     def asks(self, entries: Sequence[Entry]) -> bool:
         """Whether there is a question to recall for, and not just a default."""
         return bool(self.request.query) or (bool(entries) and entries[-1].role == "user")
 
     def query(self, stored: Sequence[Entry]) -> str | None:
-        texts = (text_of(entry.message) for entry in reversed([*stored, *self.input]) if entry.role == "user")
+        texts = (entry.message.text for entry in reversed([*stored, *self.input]) if entry.role == "user")
         return self.request.query or next((text for text in texts if text), None)
 
-    def finished(self, plan: Plan, notes: Notes) -> Context:
+    def assemble(self, plan: Plan, notes: Notes) -> Context:
         """Stored messages still hold placeholders for their images."""
         entries = planned = _with_notes(plan, notes)
         if any(entry.is_signed for entry in planned):
@@ -113,13 +105,13 @@ def _joined(entries: Sequence[Entry], notes: Notes) -> tuple[list[Message], list
     waiting: list[Entry] = []
     for entry, following in zip_longest(entries, entries[1:]):
         joins = entry.joins_next or entry in (notes.summary, notes.recall)
-        if joins and following and following.role in ("user", "tool"):
+        if joins and following and following.role in ("user", "tool") and following.message.takes_text:
             waiting.append(entry)
             continue
         message, source = entry.message, _source(entry, notes)
         if waiting:
-            text = "\n\n".join(text_of(joined.message) for joined in waiting)
-            message = with_note(message, text, before=True)
+            text = "\n\n".join(joined.message.text for joined in waiting)
+            message = message.with_note(text, before=True)
             source.joined = [_source(joined, notes) for joined in waiting]
             source.tokens += sum(joined.tokens for joined in waiting)
             source.changed, waiting = True, []
