@@ -53,7 +53,7 @@ class Body:
     @classmethod
     def decode(cls, data: bytes) -> Self:
         details = codec.decode(data)
-        given, output = ([Message(raw) for raw in details.pop(side)] for side in ("input", "output"))
+        given, output = ([Message(raw) for raw in details.pop(name)] for name in ("input", "output"))
         return cls(given, output, details, len(data))
 
 

@@ -6,6 +6,7 @@ or to the whole session, raises that version, and so voids it.
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -15,7 +16,6 @@ import asyncpg
 import zstandard
 from cachetools import LRUCache
 
-from app.lru import Lru
 from app.offload import run_sized
 from app.policy import Policy
 from app.storage.branch import Body, Branch, Turn, TurnNode, node_columns, visible_turns_sql
@@ -25,15 +25,13 @@ from app.storage.repositories.sessions import Session, SessionRef, WhichThread, 
 from app.storage.rows import TurnRow
 
 CODEC = "zstd-lines"
+DEEPEST = 2**31 - 1
 
 _LONGEST_TAIL = 4096
 _NODES_IN_ALL = 40_000
-
+_CACHE_BYTES = 96 * 1024 * 1024
 _depth_of = attrgetter("depth")
 
-DEEPEST = 2**31 - 1
-
-_CACHE_BYTES = 96 * 1024 * 1024
 _IN_RANGE = "t.depth > $5 AND t.depth <= $6"
 _OLDEST_FIRST = visible_turns_sql(node_columns("t"), _IN_RANGE, "ORDER BY depth LIMIT $7")
 _NEWEST_FIRST = visible_turns_sql(node_columns("t"), _IN_RANGE, "ORDER BY depth DESC LIMIT $7")
@@ -67,7 +65,7 @@ class _Tail:
 
 class Tails:
     def __init__(self) -> None:
-        self._tails: Lru[UUID, _Tail] = Lru(_NODES_IN_ALL, lambda tail: 1 + len(tail.nodes))
+        self._tails: LRUCache[UUID, _Tail] = LRUCache(_NODES_IN_ALL, lambda tail: 1 + len(tail.nodes))
 
     def newest(
         self, branch: Branch, limit: int, after_depth: int, through_depth: int
@@ -114,7 +112,7 @@ class Tails:
     ) -> None:
         if len(nodes) > _LONGEST_TAIL:
             after_depth, nodes = nodes[-_LONGEST_TAIL - 1].depth, nodes[-_LONGEST_TAIL:]
-        self._tails.put(branch.thread_id, _Tail(version, tip, branch.ignored, nodes, after_depth))
+        self._tails[branch.thread_id] = _Tail(version, tip, branch.ignored, nodes, after_depth)
 
 
 class History:
@@ -128,7 +126,7 @@ class History:
         self.defaults = defaults
         self.tails = Tails()
         self._policies: LRUCache[int, Policy] = LRUCache(10_000)  # by a hash, as an id may be personal data
-        self._bodies: Lru[tuple[UUID, int], Body] = Lru(_CACHE_BYTES, _memory_for)
+        self._bodies: LRUCache[tuple[UUID, int], Body] = LRUCache(_CACHE_BYTES, _memory_for)
 
     async def session(
         self,
@@ -176,10 +174,6 @@ class History:
 
     async def turns(self, nodes: Sequence[TurnNode], *, via: Executor | None = None) -> list[Turn]:
         """Adds the bodies. A turn that was erased meanwhile is left out."""
-        cached = self._bodies.get
-        turns = [Turn(node, body) for node in nodes if (body := cached((node.id, node.revision)))]
-        if len(turns) == len(nodes):
-            return turns
         bodies = await self.bodies(nodes, via=via)
         return [Turn(node, bodies[node.id]) for node in nodes if node.id in bodies]
 
@@ -209,7 +203,8 @@ class History:
 
     def remember(self, turn_id: UUID, revision: int, body: Body) -> None:
         """Only for a body that is committed: a revision that rolls back is given out again."""
-        self._bodies.put((turn_id, revision), body)
+        with suppress(ValueError):  # larger than the whole cache
+            self._bodies[turn_id, revision] = body
 
 
 def _memory_for(body: Body) -> int:

@@ -6,13 +6,11 @@ from functools import partial
 from typing import NamedTuple, Self
 from uuid import UUID
 
-from app.messages.identity import BLANK_IDENTITIES, identity_of
-from app.messages.shapes import Message, role_of
-from app.messages.text import text_of
+from app.messages.identity import BLANK_IDENTITIES
+from app.messages.model import Message
 from app.offload import run_sized
 from app.storage.branch import Branch
 from app.storage.database import Database
-from app.storage.digests import Digests
 from app.storage.history import History
 from app.storage.repositories.resent_histories import (
     Rewrite,
@@ -25,6 +23,7 @@ from app.storage.repositories.resent_histories import (
 from app.storage.repositories.sessions import UNSAVED
 from app.storage.rows import TurnRow, require_row
 from app.turns.alignment_match import Fit, Match, Resent
+from app.turns.content import digests_of
 from app.turns.rewrites import is_rewrite
 
 FORGOTTEN_REPLY = "Done. I have forgotten this conversation."
@@ -35,13 +34,13 @@ _MESSAGE_WEIGHT = 48  # the work of a message beside its text, in bytes of text
 
 
 def is_forget_command(message: Message) -> bool:
-    return role_of(message) == "user" and text_of(message).strip() in ("/forget", "/clear")
+    return message.role == "user" and message.text.strip() in ("/forget", "/clear")
 
 
 def last_forget(messages: Sequence[Message]) -> int | None:
     """The index of the last command that was carried out, if more follows its reply."""
     for index in range(len(messages) - 3, -1, -1):
-        if is_forget_command(messages[index]) and text_of(messages[index + 1]) == FORGOTTEN_REPLY:
+        if is_forget_command(messages[index]) and messages[index + 1].text == FORGOTTEN_REPLY:
             return index
     return None
 
@@ -62,9 +61,9 @@ class SentHistory:
     @classmethod
     async def of(cls, database: Database, request: Sequence[Message], *, has_commands: bool = True) -> Self:
         keyed = await database.digests()
-        indexes = [index for index, message in enumerate(request) if role_of(message) != "system"]
+        indexes = [index for index, message in enumerate(request) if message.role != "system"]
         messages = [request[index] for index in indexes]
-        size = sum(_MESSAGE_WEIGHT + len(text_of(message)) // 16 for message in messages)
+        size = sum(_MESSAGE_WEIGHT + len(message.text) // 16 for message in messages)
         digests = await run_sized(size, partial(digests_of, messages, keyed))
         blank = set(map(keyed.as_bigint, BLANK_IDENTITIES))
         command = last_forget(messages) if has_commands else None
@@ -74,7 +73,7 @@ class SentHistory:
         return cls(indexes[command + 2 :], messages[command + 2 :], digests[command + 2 :], blank, before)
 
     def replies(self) -> list[int]:
-        return [index for index, message in enumerate(self.messages) if role_of(message) == "assistant"]
+        return [index for index, message in enumerate(self.messages) if message.role == "assistant"]
 
 
 class Alignment(NamedTuple):
@@ -129,7 +128,7 @@ class Search:
             return None
         self.turns = await self.tail()
         match = await self._best()
-        if match and match.fit and sum(role_of(new) == "user" for new in self._messages[match.known :]) <= 1:
+        if match and match.fit and sum(new.role == "user" for new in self._messages[match.known :]) <= 1:
             return match
         await self.read_what_was_changed()
         self._opening = await self.opening()
@@ -177,7 +176,7 @@ class Search:
         """Whether text is stored that the client has since taken out of its messages."""
         rewritten = {*self._rewrites.values()}
         return any(
-            digest in rewritten and role_of(message) != "assistant"
+            digest in rewritten and message.role != "assistant"
             for digest, message in zip(self._digests, self._messages, strict=True)
         )
 
@@ -202,7 +201,7 @@ class Search:
 
     def continues(self, match: Match) -> bool:
         parent = next((turn for turn in self.turns if turn.id == match.parent_id), None)
-        has_reply = any(role_of(message) == "assistant" for message in self._messages[: match.known])
+        has_reply = any(message.role == "assistant" for message in self._messages[: match.known])
         is_whole = parent is not None and 0 < match.known == parent.messages_through
         return match.parent_id is not None and (has_reply or is_whole)
 
@@ -215,10 +214,7 @@ class Search:
     def newest(self) -> int:
         """Where the messages start that the model has not answered."""
         for index in range(len(self._messages), 0, -1):
-            if (
-                role_of(self._messages[index - 1]) == "assistant"
-                and self._digests[index - 1] not in self.gone
-            ):
+            if self._messages[index - 1].role == "assistant" and self._digests[index - 1] not in self.gone:
                 return index
         return 0
 
@@ -226,7 +222,7 @@ class Search:
         """The rest of the history, less what was forgotten. Its newest input always goes in."""
         if not self.gone:
             return self._messages[known:]
-        digests, roles = self._digests, [role_of(message) for message in self._messages]
+        digests, roles = self._digests, [message.role for message in self._messages]
         answered = self._answered()
         remembered = self._remembered()
 
@@ -273,7 +269,7 @@ class Search:
             asked, reply, before = digests[index - 1], digests[index], digests[max(0, index - 2)]
             if reply not in seen and asked in (self.gone if index < last_remembered else lost):
                 self.gone.add(reply)
-            elif asked not in seen and reply in lost and role_of(self._messages[index - 1]) == "user":
+            elif asked not in seen and reply in lost and self._messages[index - 1].role == "user":
                 self.gone.add(asked)
             elif seen.isdisjoint((asked, reply)) and _mark_after(before) in self._gone_marks:
                 self.gone |= {asked, reply}
@@ -354,7 +350,3 @@ class Search:
 
 def _mark_after(reply_digest: int) -> int:
     return ~reply_digest
-
-
-def digests_of(messages: Sequence[Message], keyed: Digests) -> list[int]:
-    return [keyed.as_bigint(identity_of(message)) for message in messages]

@@ -1,14 +1,14 @@
 """Everything that a turn's row derives from its messages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Self
 
 from app.echo.exchange import Exchange
-from app.messages.calls import calls_of
 from app.messages.identity import identity_of
-from app.messages.shapes import Message
-from app.messages.text import text_of
+from app.messages.legacy import typed
+from app.messages.model import Message
 from app.messages.tokens import count_messages
 from app.storage.branch import Body
 from app.storage.digests import Digests
@@ -29,13 +29,14 @@ class PreparedMessages:
 
     @classmethod
     def of(cls, messages: list[Message], digests: Digests) -> Self:
+        messages = list(map(typed, messages))
         stored, images = take_images(messages)
         return cls(
             messages=stored,
             images=images,
             tokens=count_messages(stored),
             text_hash=_text_hash(messages),
-            message_digests=[digests.as_bigint(identity_of(message)) for message in messages],
+            message_digests=digests_of(messages, digests),
         )
 
     def add_to(self, row: TurnRow) -> None:
@@ -44,12 +45,16 @@ class PreparedMessages:
         row.image_hashes = list(dict.fromkeys([*row.image_hashes, *self.images]))
 
 
+def digests_of(messages: Sequence[Message], keyed: Digests) -> list[int]:
+    return [keyed.as_bigint(identity_of(message)) for message in messages]
+
+
 def _text_hash(messages: list[Message]) -> bytes:
     """SHA-256 of the texts and calls, one a line. For a plain string, that is the string's own hash."""
     lines: list[str] = []
     for message in messages:
-        lines += filter(None, [text_of(message)])
-        lines += (f"{call.name}({call.arguments})" for call in calls_of(message))
+        lines += filter(None, [message.text])
+        lines += (f"{call.name}({call.arguments})" for call in message.calls)
     return sha256("\n".join(lines).encode("utf-8", "surrogatepass")).digest()
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from uuid import UUID
 
 from app.messages import codec
-from app.messages.shapes import Message
+from app.messages.model import Message
 from app.storage.digests import Digests
 from app.storage.history import History
 from app.storage.repositories.resent_histories import Link, session_of_key, sessions_ending_in

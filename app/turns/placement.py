@@ -6,7 +6,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from app.context.schemas import ContextRequest
-from app.messages.shapes import Message, role_of
+from app.messages.model import Message
 from app.storage.branch import Branch
 from app.storage.database import Executor
 from app.storage.errors import TurnErased
@@ -102,14 +102,14 @@ async def branch_before(executor: Executor, session: Session, row: TurnRow) -> B
 
 def without_system(messages: list[Message]) -> list[Message]:
     """A system prompt may change with every request, and is never stored as history."""
-    return [message for message in messages if role_of(message) != "system"]
+    return [message for message in messages if message.role != "system"]
 
 
 def with_system_of(request: ContextRequest, messages: list[Message]) -> ContextRequest:
     """The system prompt of a whole history, unless the request has its own."""
     if request.system is not None:
         return request
-    return request.model_copy(update={"system": [each for each in messages if role_of(each) == "system"]})
+    return request.model_copy(update={"system": [each for each in messages if each.role == "system"]})
 
 
 async def placement_of(history: History, session: Session, row: TurnRow) -> Placement:

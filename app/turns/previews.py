@@ -8,12 +8,12 @@ from app.context.schemas import Context, ContextRequest
 from app.context.service import ContextWindowManager
 from app.echo.schemas import Verdict
 from app.echo.service import ResponseDeduplicationMiddleware
-from app.messages.shapes import Message
+from app.messages.model import Message
 from app.storage.branch import Body, Branch
 from app.storage.history import History
 from app.storage.repositories.images import take_images
 from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
-from app.storage.repositories.threads import TurnOrRoot, named_branch
+from app.storage.repositories.threads import named_branch
 from app.turns.alignment import Search, SentHistory
 from app.turns.placement import (
     Placement,
@@ -23,7 +23,7 @@ from app.turns.placement import (
     placement_of,
     with_system_of,
 )
-from app.turns.prompt import Places, advised, build_prompt, find_copies, without_reminders
+from app.turns.prompt import SentPositions, advised, build_prompt, find_copies, without_summary_and_recall
 from app.turns.reading import TurnResult
 from app.turns.schemas import EchoCheckRequest, Routing, TurnRequest
 
@@ -37,15 +37,17 @@ class Previews:
         self._echoes = echoes
 
     async def context(self, ref: SessionRef, request: ContextRequest) -> Context:
-        session = await self._history.session(ref, thread=request.thread or _thread_of(request.turn_id))
+        thread = request.thread or (ThreadOf(request.turn_id) if request.turn_id else None)
+        session = await self._history.session(ref, thread=thread)
         is_open_turn = session.open_turn is not None and request.turn_id == session.open_turn.id
         if is_open_turn:
             request = request.model_copy(update={"turn_id": None})
         if request.input and request.history == "full" and request.turn_id is None and request.thread is None:
             sent = await SentHistory.of(self._history.database, request.input)
             _, placement = await choose_thread(self._history, session, sent, may_start=False)
-            request = with_system_of(request, request.input)
-            return await self._build(placement.branch, request, placement.input)
+            return await self._build(
+                placement.branch, with_system_of(request, request.input), placement.input
+            )
         if request.input is None and request.turn_id is None:
             return await self.context_at(session, await pending_placement(self._history, session), request)
         return await self.context_at(session, Placement(session.branch, []), request)
@@ -71,13 +73,13 @@ class Previews:
         branch, wanted, sent = placement.branch, request.context, request.input
         if request.history == "new":
             sent = [*(wanted.system or ()), *sent]
-            places = Places(of_input=[None] * len(placement.input), is_trimmed=branch.tip is not None)
+            places = SentPositions(of_input=[None] * len(placement.input), is_trimmed=branch.tip is not None)
         else:
             search = placement.search or await self._search(branch, request, routing)
             places = await find_copies(search, branch, placement.input)
             wanted = with_system_of(wanted.model_copy(update={"system": None}), sent)
             if routing.is_inferred and search.has_shortened_input:
-                branch, wanted = without_reminders(branch, wanted)
+                branch, wanted = without_summary_and_recall(branch, wanted)
         return await _with_advice_if_it_fits(
             wanted,
             placement.input,
@@ -130,10 +132,7 @@ class Previews:
             placement = await pending_placement(self._history, session)
         else:
             placement = Placement(session.branch, request.input)
-        return await self.verdict_at(session, placement, request.output)
-
-    async def verdict_at(self, session: Session, placement: Placement, output: list[Message]) -> Verdict:
-        body = Body(take_images(placement.input)[0], take_images(output)[0], {})
+        body = Body(take_images(placement.input)[0], take_images(request.output)[0], {})
         body.encode()  # for its size, which keeps a large draft off the event loop
         return (await self._echoes.judge(placement.branch, body, session.now)).verdict
 
@@ -150,7 +149,3 @@ async def _with_advice_if_it_fits(
         return await build(request)
     except BudgetTooSmall:
         return await build(request.model_copy(update={"advice": None}))
-
-
-def _thread_of(turn: TurnOrRoot | None) -> ThreadOf | None:
-    return None if turn is None or turn == "root" else ThreadOf(turn)

@@ -13,16 +13,16 @@ from app.context.alternation import with_advice
 from app.context.schemas import Context, ContextRequest
 from app.context.service import ContextWindowManager
 from app.echo.normalize import digest
-from app.messages.images import images_of
-from app.messages.shapes import Message, role_of
+from app.messages.model import Message
 from app.storage.branch import Branch
-from app.turns.alignment import Search, SentHistory, digests_of
+from app.turns.alignment import Search, SentHistory
+from app.turns.content import digests_of
 
 _NO_SUMMARY_TOKENS = 2**62
 
 
 @dataclass(slots=True)
-class Places:
+class SentPositions:
     """Where the request holds the messages of a branch's turns and of the input after them, by index."""
 
     of_turns: dict[UUID, dict[int, int]] = field(default_factory=dict)
@@ -31,12 +31,12 @@ class Places:
     is_trimmed: bool = False  # it lacks some of the branch
 
 
-async def find_copies(search: Search, branch: Branch, input: list[Message]) -> Places:
+async def find_copies(search: Search, branch: Branch, input: list[Message]) -> SentPositions:
     search, sent = search.on(branch), search.sent
     turns = await search.tail()
     if len(turns) > len(sent.messages):  # a trimming client may keep the opening
         turns = [turn for turn in await search.opening() if turn.depth < turns[0].depth] + turns
-    cursor, copies = _Cursor(sent), Places()
+    cursor, copies = _Cursor(sent), SentPositions()
     given = digests_of(input, await search.history.database.digests())
     copies.of_input = [cursor.take(each) for each in reversed(given)][::-1]
     for turn in reversed(turns):
@@ -60,7 +60,7 @@ async def build_prompt(
     request: ContextRequest,
     sent: list[Message],
     input: list[Message],
-    copies: Places,
+    copies: SentPositions,
     without_text: str | None,
 ) -> Context:
     """`request.system` must be the system messages of `sent`. Replies that say `without_text` go."""
@@ -98,7 +98,7 @@ def _says(message: Message, text: str) -> bool:
     return message.role == "assistant" and not message.calls and digest(message.text) == digest(text)
 
 
-def without_reminders(branch: Branch, request: ContextRequest) -> tuple[Branch, ContextRequest]:
+def without_summary_and_recall(branch: Branch, request: ContextRequest) -> tuple[Branch, ContextRequest]:
     """The summary and the excerpts quote what is stored, which may be more than the request holds."""
     policy = branch.policy.overridden_by({"summary_token_threshold": _NO_SUMMARY_TOKENS})
     return replace(branch, policy=policy), request.model_copy(update={"recall_tokens": 0})
@@ -106,15 +106,15 @@ def without_reminders(branch: Branch, request: ContextRequest) -> tuple[Branch, 
 
 def _with_all_images(branch: Branch, sent: Sequence[Message]) -> Branch:
     """Leaving a turn out is no reason to drop the images of others."""
-    count = sum(len(images_of(message)) for message in sent)
+    count = sum(len(message.images) for message in sent)
     if "max_images" in branch.policy.model_fields_set or count <= branch.policy.max_images:
         return branch
     return replace(branch, policy=branch.policy.overridden_by({"max_images": count}))
 
 
-def _put_systems_back(context: Context, sent: Sequence[Message], copies: Places) -> None:
+def _put_systems_back(context: Context, sent: Sequence[Message], copies: SentPositions) -> None:
     """A context has them all first. A later one goes back behind what stood before it, if any is left."""
-    systems = [place for place, message in enumerate(sent) if role_of(message) == "system"]
+    systems = [place for place, message in enumerate(sent) if message.role == "system"]
     if systems == list(range(len(systems))):
         return
     keyed, last = [], -1

@@ -10,14 +10,15 @@ from typing_extensions import TypedDict
 
 from app.context.schemas import Context, ContextJson
 from app.echo.schemas import Verdict
-from app.messages.shapes import Message
+from app.messages.model import Message
+from app.messages.parts import Json
 from app.storage.branch import Body
 from app.storage.database import Executor
 from app.storage.errors import ThreadNotFound
 from app.storage.history import DEEPEST, History
 from app.storage.paging import Page, Paging
 from app.storage.repositories.images import with_images
-from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
+from app.storage.repositories.sessions import Session, SessionRef, ThreadOf, WhichThread
 from app.storage.repositories.threads import ignored_in_threads, page_of_threads
 from app.storage.repositories.turns import not_forgotten, page_of_turns
 from app.storage.rows import Status, TurnRow, require_row
@@ -27,12 +28,12 @@ _NO_ECHO = Verdict().model_dump()
 _TURNS_PER_READ = 200
 
 
-class Sides(TypedDict):
-    input: list[Message]
-    output: list[Message]
+class TurnMessages(TypedDict):
+    input: list[Json]
+    output: list[Json]
 
 
-class TurnJson(Sides):
+class TurnJson(TurnMessages):
     id: str
     session_id: str
     thread_id: str
@@ -90,11 +91,12 @@ def timestamp(moment: datetime) -> str:
     return moment.isoformat(timespec="microseconds")
 
 
-async def sides_as_sent(executor: Executor, conversation_id: int, row: TurnRow, body: Body) -> Sides:
+async def sides_as_sent(executor: Executor, conversation_id: int, row: TurnRow, body: Body) -> TurnMessages:
     messages = body.input + body.output
     if row.image_hashes:
         messages = await with_images(executor, conversation_id, messages)
-    return {"input": messages[: len(body.input)], "output": messages[len(body.input) :]}
+    raw = [message.raw for message in messages]
+    return {"input": raw[: len(body.input)], "output": raw[len(body.input) :]}
 
 
 async def _as_json(executor: Executor, session: Session, turns: list[tuple[TurnRow, Body]]) -> list[TurnJson]:
@@ -114,7 +116,7 @@ async def _as_json(executor: Executor, session: Session, turns: list[tuple[TurnR
 async def _turn_json(
     executor: Executor, session: Session, row: TurnRow, body: Body, shows_parent: bool, is_ignored: bool
 ) -> TurnJson:
-    sides = await sides_as_sent(executor, session.id, row, body)
+    messages = await sides_as_sent(executor, session.id, row, body)
     is_open = row.status == "PROCESSING"
     return {
         "id": str(row.id),
@@ -123,8 +125,8 @@ async def _turn_json(
         "turn_number": row.turn_number,
         "parent_id": str(row.parent_id) if shows_parent else None,
         "status": row.status,
-        "input": sides["input"],
-        "output": sides["output"],
+        "input": messages["input"],
+        "output": messages["output"],
         "user_input_hash": row.user_input_hash.hex(),
         "agent_response_hash": row.agent_response_hash.hex() if row.agent_response_hash else None,
         "echo": _NO_ECHO | body.details.get("echo", {}) if row.status == "COMPLETED" else None,
@@ -151,8 +153,7 @@ class ThreadJson(TypedDict):
 
 
 async def get_turn(history: History, ref: SessionRef, turn_id: UUID) -> TurnJson:
-    session = await history.session(ref, thread=ThreadOf(turn_id))
-    session.require_saved()
+    session = await _saved_session(history, ref, ThreadOf(turn_id))
     row = await require_row(history.database, session.id, turn_id)
     return await TurnResult(session, row, await history.body(row)).to_json(history)
 
@@ -195,9 +196,9 @@ async def visible_messages(
     return await with_images(history.database, session.id, newest_first[:last][::-1])
 
 
-async def _saved_session(history: History, ref: SessionRef, thread_id: UUID | None) -> Session:
-    session = await history.session(ref, thread=thread_id)
+async def _saved_session(history: History, ref: SessionRef, thread: WhichThread) -> Session:
+    session = await history.session(ref, thread=thread)
     session.require_saved()
-    if thread_id is not None and not session.is_thread_saved:
+    if isinstance(thread, UUID) and not session.is_thread_saved:
         raise ThreadNotFound
     return session

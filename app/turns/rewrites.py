@@ -7,10 +7,9 @@ keyed digest stands for the stored message, also after an erase.
 
 import re
 
-from app.messages.calls import ToolCall, answered_call_id, calls_of
 from app.messages.identity import identity_of
-from app.messages.shapes import Message, role_of
-from app.messages.text import text_of
+from app.messages.model import Message
+from app.messages.parts import ToolCall
 
 _WORD = re.compile(r"[a-z0-9]+|[^\W_]")  # by the character in scripts that may have no spaces
 _TELLING_WORDS = 4
@@ -18,23 +17,24 @@ _LEAST_RETRIEVED_WORDS = 3
 
 
 def is_rewrite(stored: Message, sent: Message) -> bool:
-    if role_of(stored) != role_of(sent):
+    if stored.role != sent.role:
         return False
-    if role_of(stored) == "assistant":
+    if stored.role == "assistant":
         return _holds_reply(sent, stored)
-    return answered_call_id(stored) == answered_call_id(sent) and _had_text_added(stored, sent)
+    answered = [result.call_id for result in stored.results]
+    return answered == [result.call_id for result in sent.results] and _had_text_added(stored, sent)
 
 
 def _holds_reply(sent: Message, reply: Message) -> bool:
-    said, resent = _words(text_of(reply)), _words(text_of(sent))
-    calls = calls_of(reply)
+    said, resent = _words(reply.text), _words(sent.text)
+    calls = reply.calls
     # A short reply turns up inside others by chance: "fine" is in "not fine".
     if not (said in resent if calls or _count(said) >= _TELLING_WORDS else resent.startswith(said)):
         return False
     if not calls:
         return _count(said) > 0
-    if calls_of(sent):
-        return identity_of(sent | {"content": None}) == identity_of(reply | {"content": None})
+    if sent.calls:
+        return identity_of(sent.without_text()) == identity_of(reply.without_text())
     return all(_writes_out(resent, call) for call in calls)
 
 
@@ -44,9 +44,9 @@ def _writes_out(words: str, call: ToolCall) -> bool:
 
 
 def _had_text_added(stored: Message, sent: Message) -> bool:
-    whole, kept = _words(text_of(stored)), _words(text_of(sent))
+    whole, kept = _words(stored.text), _words(sent.text)
     added = _count(whole) - _count(kept)
-    is_passage = added >= _LEAST_RETRIEVED_WORDS or (added > 0 and "\n" in text_of(stored))
+    is_passage = added >= _LEAST_RETRIEVED_WORDS or (added > 0 and "\n" in stored.text)
     return is_passage and _count(kept) > 0 and kept in whole
 
 

@@ -76,23 +76,16 @@ class TurnRecorder:
             check_count=partial(check_message_count, self._settings),
         )
         try:
-            result = await self._write_when_free(ref, submission)
+            while True:
+                try:
+                    result = await self._writer.write_planned(
+                        ref, submission.plan, submission.key_digest, thread=request.thread
+                    )
+                    return await _counted(self._writer, result)
+                except MustWait as busy:
+                    await waiter.wait(busy.session)
         finally:
             await waiter.leave()
-        if result.replayed:
-            await self._writer.count_replay(result.session)
-        elif request.output is not None:
-            count_completed(result.body)
-        return result
-
-    async def _write_when_free(self, ref: SessionRef, submission: Submission) -> TurnResult:
-        while True:
-            try:
-                return await self._writer.write_planned(
-                    ref, submission.plan, submission.key_digest, thread=submission.request.thread
-                )
-            except MustWait as busy:
-                await submission.waiter.wait(busy.session)
 
 
 def request_content(request: TurnRequest) -> bytes:
@@ -166,11 +159,7 @@ class Leases:
             return Plan(TurnResult(session, row, write.body), change)
 
         result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id))
-        if result.replayed:
-            await self._writer.count_replay(result.session)
-        else:
-            count_completed(result.body)
-        return result
+        return await _counted(self._writer, result)
 
     async def fail(
         self,
@@ -225,6 +214,14 @@ class Leases:
             return TurnResult(session, row, await self._history.body(row, via=connection), lease_id=lease_id)
 
         return await self._writer.write_to_turn(ref, turn_id, renew)
+
+
+async def _counted(writer: SessionWriter, result: TurnResult) -> TurnResult:
+    if result.replayed:
+        await writer.count_replay(result.session)
+    elif result.row.status == "COMPLETED":
+        count_completed(result.body)
+    return result
 
 
 async def _held_row(executor: Executor, session: Session, turn_id: UUID, lease_digest: bytes) -> TurnRow:

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 from uuid import UUID
 
 from app.context.schemas import Context
 from app.echo.service import ResponseDeduplicationMiddleware
 from app.errors import InvalidRequest
 from app.messages.identity import identity_of
-from app.messages.shapes import Message
+from app.messages.model import Message
 from app.offload import run_sized
-from app.storage.branch import Body, TurnNode
+from app.storage.branch import Body
 from app.storage.digests import Digests
 from app.storage.errors import TurnErased
 from app.storage.history import History
@@ -45,79 +45,6 @@ from app.turns.reading import TurnResult
 from app.turns.schemas import Routing, TurnRequest
 
 
-class Interruption(NamedTuple):
-    write: TurnWrite
-    parent: TurnNode | None
-    new_input: list[Message]
-    placement: Placement  # what the new turn's model sees: the stored branch, and all input after it
-
-
-async def interrupt(
-    history: History,
-    session: Session,
-    request: TurnRequest,
-    placement: Placement,
-    successor_id: UUID,
-    digests: Digests,
-) -> Interruption:
-    write, own = await _cut_short(history, session, successor_id, digests)
-    row = write.row
-    new_input = _input_after(own, placement, request)
-    if new_input is None:
-        row.on_path = False
-        return Interruption(write, placement.branch.tip, placement.input, placement)
-    return Interruption(
-        write, row.node, new_input, Placement(own.branch, own.input + new_input, placement.search)
-    )
-
-
-async def interrupt_beside(
-    history: History, session: Session, successor_id: UUID, digests: Digests
-) -> TurnWrite:
-    """Cuts short the open turn of a thread that the new turn does not go to."""
-    write, _ = await _cut_short(history, session, successor_id, digests)
-    write.row.on_path = False
-    return write
-
-
-async def resends_open_turn(
-    history: History, session: Session, request: TurnRequest, placement: Placement
-) -> bool:
-    _, own = await _open_turn(history, session)
-    return request.history == "full" and _input_after(own, placement, request) is not None
-
-
-async def _open_turn(history: History, session: Session) -> tuple[TurnRow, Placement]:
-    assert session.open_turn is not None
-    row = await require_row(history.database, session.id, session.open_turn.id)
-    return row, await placement_of(history, session, row)
-
-
-async def _cut_short(
-    history: History, session: Session, successor_id: UUID, digests: Digests
-) -> tuple[TurnWrite, Placement]:
-    row, own = await _open_turn(history, session)
-    body = await history.body(row)
-    complete_row(row, PreparedMessages.of([], digests), own.branch.tip, session.now)
-    row.superseded_by = successor_id
-    row.lease_digest = None
-    return TurnWrite(row, body, body.encode()), own
-
-
-def _input_after(interrupted: Placement, successor: Placement, request: TurnRequest) -> list[Message] | None:
-    """The successor's own input if it follows the interrupted turn. None if it starts another branch."""
-    if request.parent_id is not None:
-        return None
-    if request.history == "new":
-        return successor.input
-    count = len(interrupted.input)
-    resent = successor.input[:count]
-    follows = successor.branch.tip_id == interrupted.branch.tip_id and (
-        list(map(identity_of, resent)) == list(map(identity_of, interrupted.input))
-    )
-    return successor.input[count:] if follows else None
-
-
 @dataclass(slots=True)
 class Submission:
     history: History
@@ -132,7 +59,7 @@ class Submission:
     replays_context: bool
     routing: Routing | None
     check_count: Callable[[int], None]
-    _sides: dict[tuple[int, ...], PreparedMessages] = field(default_factory=dict)
+    _prepared: dict[tuple[int, ...], PreparedMessages] = field(default_factory=dict)
     _sent: SentHistory | None = None
 
     async def plan(self, session: Session) -> Plan[TurnResult]:
@@ -162,16 +89,23 @@ class Submission:
         turn_id = earlier.id if earlier else new_turn_id()
         parent, new_input = placement.branch.tip, placement.input
         for other in others:
-            change.turns.append(await interrupt_beside(self.history, other, turn_id, self.digests))
+            write, _ = await self._interrupt(other, turn_id)
+            write.row.on_path = False
+            change.turns.append(write)
         open_turn = session.open_turn
         if open_turn and not open_turn.is_live:
             change.lapsed_turn_id = open_turn.id
         elif open_turn and self._waits_for != "nothing":
-            cut = await interrupt(self.history, session, request, placement, turn_id, self.digests)
-            change.turns.append(cut.write)
-            parent, new_input, placement = cut.parent, cut.new_input, cut.placement
+            write, own = await self._interrupt(session, turn_id)
+            change.turns.append(write)
+            if (following := _input_after(own, placement, request)) is None:
+                write.row.on_path = False
+            else:
+                parent, new_input = write.row.node, following
+                # The new turn's model sees the stored branch, and all input after it.
+                placement = Placement(own.branch, own.input + following, placement.search)
 
-        given = await self._side(new_input)
+        given = await self._prepare(new_input)
         row = TurnRow(
             id=turn_id,
             thread_id=session.thread_id,
@@ -188,7 +122,7 @@ class Submission:
             row.attach_below(parent)
             result, write = await self._open(session, row, given, placement)
         else:
-            output = await self._side(request.output)
+            output = await self._prepare(request.output)
             change.images |= output.images
             opened = Body(given.messages, [], self._details())
             write = await completed_write(
@@ -226,7 +160,8 @@ class Submission:
         if may_choose:
             await self._require_free(session)
             for other in () if session.is_thread_saved else busy:
-                if await resends_open_turn(self.history, other, request, placement):
+                _, own = await self._open_turn(other)
+                if _input_after(own, placement, request) is not None:
                     root = await branch_at(self.history.database, other, None)
                     session, placement = other, placement._replace(branch=root)
                     break
@@ -294,6 +229,20 @@ class Submission:
         busy = [await in_thread(database, session, each) for each in await busy_thread_ids(database, session)]
         return [thread for thread in busy if thread.open_turn]
 
+    async def _open_turn(self, session: Session) -> tuple[TurnRow, Placement]:
+        assert session.open_turn is not None
+        row = await require_row(self.history.database, session.id, session.open_turn.id)
+        return row, await placement_of(self.history, session, row)
+
+    async def _interrupt(self, session: Session, successor_id: UUID) -> tuple[TurnWrite, Placement]:
+        """Completes the thread's open turn with no output. Also returns where that turn's input stands."""
+        row, own = await self._open_turn(session)
+        body = await self.history.body(row)
+        complete_row(row, PreparedMessages.of([], self.digests), own.branch.tip, session.now)
+        row.superseded_by = successor_id
+        row.lease_digest = None
+        return TurnWrite(row, body, body.encode()), own
+
     async def _in_thread_of_parent(self, session: Session, parent_id: UUID) -> Session:
         if parent_id == session.branch.tip_id:
             return session
@@ -351,14 +300,14 @@ class Submission:
             wanted = with_system_of(wanted, self.request.input)
         return await self.previews.context_at(session, placement, wanted)
 
-    async def _side(self, messages: list[Message]) -> PreparedMessages:
+    async def _prepare(self, messages: list[Message]) -> PreparedMessages:
         """Kept, because a plan may be made again while the lock is held."""
         key = tuple(map(id, messages))
-        if key not in self._sides:
-            self._sides[key] = await run_sized(
+        if key not in self._prepared:
+            self._prepared[key] = await run_sized(
                 self.size, partial(PreparedMessages.of, messages, self.digests)
             )
-        return self._sides[key]
+        return self._prepared[key]
 
     def _details(self) -> dict[str, Any]:
         metadata = {"metadata": self.request.metadata} if self.request.metadata else {}
@@ -369,3 +318,17 @@ def _may_reopen(row: TurnRow, session: Session) -> bool:
     if row.status == "PROCESSING":
         return row.lease_expires_at is not None and row.lease_expires_at <= session.now
     return row.status == "FAILED"
+
+
+def _input_after(interrupted: Placement, successor: Placement, request: TurnRequest) -> list[Message] | None:
+    """The successor's own input if it follows the interrupted turn. None if it starts another branch."""
+    if request.parent_id is not None:
+        return None
+    if request.history == "new":
+        return successor.input
+    count = len(interrupted.input)
+    resent = successor.input[:count]
+    follows = successor.branch.tip_id == interrupted.branch.tip_id and (
+        list(map(identity_of, resent)) == list(map(identity_of, interrupted.input))
+    )
+    return successor.input[count:] if follows else None

@@ -1,11 +1,11 @@
 """Inline images are stored once per session, and a placeholder takes their place in the body."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from hashlib import sha256
 
-from app.messages.images import inline_image_slots, size_suffix
-from app.messages.shapes import Message
+from app.messages.images import size_suffix
+from app.messages.legacy import typed
+from app.messages.model import Message
 from app.storage.database import Executor
 
 # A placeholder is itself an inline image, so one that a caller sends is stored apart like any other.
@@ -15,21 +15,19 @@ _PLACEHOLDER = "data:image/x-antiecho;sha256,"
 def take_images(messages: Sequence[Message]) -> tuple[list[Message], dict[bytes, bytes]]:
     """The messages with placeholders, and the images by their SHA-256."""
     images: dict[bytes, bytes] = {}
-    if not any(map(inline_image_slots, messages)):
-        return list(messages), images
-    copies = _copy_those_with_images(messages)
-    for message in copies:
-        for container, key in inline_image_slots(message):
-            data = container[key].encode("utf-8", "surrogatepass")
-            digest = sha256(data).digest()
-            images[digest] = data
-            container[key] = _PLACEHOLDER + digest.hex() + size_suffix(container[key])
-    return copies, images
+
+    def take(url: str) -> str:
+        data = url.encode("utf-8", "surrogatepass")
+        digest = sha256(data).digest()
+        images[digest] = data
+        return _PLACEHOLDER + digest.hex() + size_suffix(url)
+
+    return [typed(message).with_inline_images(take) for message in messages], images
 
 
 def image_hashes_in(stored: Sequence[Message]) -> list[bytes]:
-    slots = (container[key] for message in stored for container, key in inline_image_slots(message))
-    return list(dict.fromkeys(digest for slot in slots if (digest := _digest_in(slot))))
+    urls = (image.url or "" for message in stored for image in typed(message).images)
+    return list(dict.fromkeys(filter(None, map(_digest_in, urls))))
 
 
 async def save_images(executor: Executor, conversation_id: int, images: Mapping[bytes, bytes]) -> None:
@@ -53,21 +51,15 @@ async def with_images(executor: Executor, conversation_id: int, stored: Sequence
         hashes,
     )
     urls = {row["sha256"]: row["data"].decode("utf-8", "surrogatepass") for row in rows}
-    copies = _copy_those_with_images(stored)
-    for message in copies:
-        for container, key in inline_image_slots(message):
-            container[key] = urls.get(_digest_in(container[key]), container[key])
-    return copies
+    return [
+        typed(message).with_inline_images(lambda url: urls.get(_digest_in(url), url)) for message in stored
+    ]
 
 
-def _copy_those_with_images(messages: Sequence[Message]) -> list[Message]:
-    return [deepcopy(message) if inline_image_slots(message) else message for message in messages]
-
-
-def _digest_in(slot: str) -> bytes | None:
-    if not slot.startswith(_PLACEHOLDER):
+def _digest_in(url: str) -> bytes | None:
+    if not url.startswith(_PLACEHOLDER):
         return None
     try:
-        return bytes.fromhex(slot.removeprefix(_PLACEHOLDER)[:64])
+        return bytes.fromhex(url.removeprefix(_PLACEHOLDER)[:64])
     except ValueError:
         return None
