@@ -156,3 +156,18 @@ async def test_parent_id_starts_a_branch(session):
     assert await session.turns() == [anew]
     assert [turn["turn_number"] for turn in await session.turns(branch="all")] == [1, 2, 3, 4, 5]
     problem(await session.submit(input="f", output="six", parent_id=str(uuid4())), 404, "turn_not_found")
+
+
+async def test_an_image_in_an_anthropic_result_is_stored_apart_and_comes_back_as_sent(session, services):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "aGVsbG8="}}
+    results = [
+        {"type": "tool_result", "tool_use_id": "a", "content": [image]},
+        {"type": "tool_result", "tool_use_id": "b", "content": "none"},
+        {"type": "text", "text": "What do you see?"},
+    ]
+    sent = [{"role": "user", "content": results}]
+    turn = await session.record(sent, "A greeting.")
+
+    assert turn["input"] == (await session.turns())[0]["input"] == sent
+    branch = (await services.history.session(session.ref)).branch
+    assert b"aGVsbG8=" not in (await services.history.body(branch.tip)).encode()
