@@ -17,7 +17,6 @@ from app.context.plan import Plan, plan_window
 from app.context.schemas import Context, ContextRequest, Report
 from app.context.tail import Copies, Tail
 from app.embeddings.service import EmbeddingService
-from app.memory.errors import BranchMoved
 from app.messages import codec
 from app.messages.families import DEFAULT_MODEL, ModelFamily, family_of
 from app.messages.model import Message
@@ -29,6 +28,7 @@ from app.storage.branch import Branch
 from app.storage.database import Database
 from app.storage.history import History
 from app.storage.repositories.images import with_images
+from app.storage.repositories.recall import BranchMoved
 from app.storage.repositories.sessions import find_ref
 from app.storage.repositories.threads import branch_at
 

@@ -1,12 +1,4 @@
 from app.errors import Problem
-from app.storage.repositories.jobs import JobPostponed
-
-
-class BranchMoved(JobPostponed):
-    """The head left the branch while it was being read. Whoever was reading starts again."""
-
-    def __init__(self) -> None:
-        super().__init__(0)
 
 
 class SummaryUnusable(Problem):

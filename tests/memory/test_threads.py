@@ -1,6 +1,6 @@
-from app.memory.branch_pages import changes_since
 from app.memory.summaries.service import current_summary
 from app.retention.erasing import delete_turn
+from app.storage.repositories.memory_states import changes_since
 from tests.context.samples import filler
 
 FACTS = {None: "My locker code is 88231.", "sub": "My locker code is 55907."}

@@ -1,6 +1,6 @@
 """Finds the passages of a branch that bear on a query.
 
-They are worked out here, not in SQL: the embedded Postgres comes with a pgvector built for AVX-512,
+Similarities are worked out here, not in SQL: the embedded Postgres comes with a pgvector built for AVX-512,
 whose operators crash the server on any other x86 processor.
 """
 
@@ -11,11 +11,10 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from app.embeddings.embedder import Vectors
 from app.embeddings.service import EmbeddingService
-from app.lru import Lru
-from app.memory.outline import Outline
 from app.memory.recall.cache import SegmentCache
 from app.memory.recall.ranking import Corpus, Ranking
 from app.memory.recall.segments import ROLES, Array, position_of, searchable_text, split_position
@@ -23,18 +22,12 @@ from app.memory.text import terms_of
 from app.messages.parts import Role
 from app.messages.text import cut_middle
 from app.offload import run_sized
-from app.storage.branch import Branch, Turn, TurnNode, node_columns, visible_turns_sql
-from app.storage.database import Database
+from app.storage.branch import Branch, Turn, TurnNode
 from app.storage.history import History
+from app.storage.repositories.recall import read_vectors, visible_at
+from app.storage.repositories.summaries import Outline
 
 _CACHE_BYTES = 16 * 1024 * 1024
-_ENTRY_BYTES = 256
-_HEADER_BYTES = 4  # and then come big-endian floats
-_VECTORS = """
-    SELECT id, ordinal, (
-        SELECT vector_send(vector) FROM chunks WHERE indexed_turn_id = wanted.id AND ordinal = wanted.ordinal
-    ) FROM unnest($1::bigint[], $2::integer[]) AS wanted (id, ordinal)
-"""
 
 EXCERPT_OVERHEAD = 2
 
@@ -46,29 +39,6 @@ _SPARE = 1.1  # some passages turn out to repeat others, or the window
 _MOST_FROM_THE_WINDOW = 4
 _CLEAR_WORD_SHARE = 0.3
 _CLEAR_SIMILARITY = 0.45
-_PLACES = visible_turns_sql(node_columns("t"), "t.depth = ANY($5)")
-
-
-class StoredVectors:
-    """A row of `chunks` never changes and its id is never given out again, so the cache can't go stale."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._cache: Lru[tuple[int, int], bytes] = Lru(_CACHE_BYTES, lambda data: _ENTRY_BYTES + len(data))
-
-    async def similarities(self, index_ids: Array, ordinals: Array, query: Vectors) -> Array:
-        """NaN where a vector is gone."""
-        keys = list(zip(index_ids.tolist(), ordinals.tolist(), strict=True))
-        found = {key: self._cache.get(key) for key in keys}
-        if missing := [key for key, data in found.items() if data is None]:
-            for index_id, ordinal, sent in await self._database.fetch(_VECTORS, *zip(*missing, strict=True)):
-                if sent is not None:
-                    found[index_id, ordinal] = data = sent[_HEADER_BYTES:]
-                    self._cache.put((index_id, ordinal), data)
-        gone = np.full(len(query), np.nan, ">f4").tobytes()
-        vectors = np.frombuffer(b"".join(found[key] or gone for key in keys), ">f4").astype(np.float32)
-        similarities: Array = np.einsum("ij,j->i", vectors.reshape(-1, len(query)), query)
-        return similarities
 
 
 class Query(NamedTuple):
@@ -105,7 +75,8 @@ class Recall:
         self._history = history
         self._embeddings = embeddings
         self._segments = SegmentCache(history, embeddings.model_name)
-        self._vectors = StoredVectors(history.database)
+        # A row of `chunks` never changes and its id is never given out again, so this can't go stale.
+        self._vectors: LRUCache[tuple[int, int], bytes] = LRUCache(_CACHE_BYTES, _memory_for)
 
     def begin(self, text: str) -> Query:
         """Starts embedding a query, which then runs beside whatever the caller does before it searches."""
@@ -151,18 +122,29 @@ class Recall:
             return ranking, chunks
         chunks = chunks[corpus.pick(chunks, "has_vector")[0]]
         index_ids, ordinals = corpus.pick(chunks, "index_id", "ordinal")
-        exact = await self._vectors.similarities(index_ids, ordinals, vector)
+        exact = await self._similarities(index_ids, ordinals, vector)
         ranking.similarity[chunks] = np.where(np.isnan(exact), ranking.similarity[chunks], exact)
         return ranking, await run_sized(size, partial(ranking.best, count))
+
+    async def _similarities(self, index_ids: Array, ordinals: Array, query: Vectors) -> Array:
+        """NaN where a vector is gone."""
+        keys = list(zip(index_ids.tolist(), ordinals.tolist(), strict=True))
+        found = {key: self._vectors.get(key) for key in keys}
+        if missing := [key for key, data in found.items() if data is None]:
+            read = await read_vectors(self._history.database, missing)
+            found.update(read)
+            self._vectors.update(read)
+        gone = np.full(len(query), np.nan, ">f4").tobytes()
+        vectors = np.frombuffer(b"".join(found[key] or gone for key in keys), ">f4").astype(np.float32)
+        similarities: Array = np.einsum("ij,j->i", vectors.reshape(-1, len(query)), query)
+        return similarities
 
     async def _read(self, branch: Branch, corpus: Corpus, chunks: Array) -> list[Passage]:
         """The text comes from the turns themselves, and Postgres says which of them are visible."""
         columns = [column.tolist() for column in corpus.pick(chunks, "position", "start", "end", "tokens")]
         depths = {split_position(position)[0] for position in columns[0]}
-        rows = await self._history.database.fetch(_PLACES, *branch.sql_arguments, depths)
-        turns = {
-            turn.node.depth: turn for turn in await self._history.turns([TurnNode(*row) for row in rows])
-        }
+        nodes = await visible_at(self._history.database, branch, depths)
+        turns = {turn.node.depth: turn for turn in await self._history.turns(nodes)}
         passages = []
         for position, start, end, tokens in zip(*columns, strict=True):
             depth, index = split_position(position)
@@ -172,6 +154,10 @@ class Recall:
                     Passage(turn.node, index, start, text[start:end], tokens, role, end >= len(text))
                 )
         return passages
+
+
+def _memory_for(vector: bytes) -> int:
+    return 256 + len(vector)
 
 
 def _said_in(turn: Turn) -> list[tuple[Role, str]]:

@@ -14,8 +14,9 @@ from app.messages.model import Message
 from app.messages.parts import Role
 from app.messages.tokens import count_text
 from app.storage.branch import TurnNode
+from app.storage.repositories.recall import IndexedTurn
 
-Spans: TypeAlias = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 
 ROLES: tuple[Role, ...] = ("user", "assistant", "tool", "system")
 SIGN_WORDS = 6
@@ -37,15 +38,13 @@ TERM = np.dtype("<u4")
 
 _CHUNK_BYTES = 700
 _TERM_OVERLAP = 24  # a word or a pair of characters that a cut went through is still found
-
-Array = NDArray[Any]
 _POSITION_BITS = 32
 
 
 class Chunked(NamedTuple):
     """`terms` holds the terms of one span after another."""
 
-    spans: Spans
+    spans: Array
     terms: bytes
 
 
@@ -81,15 +80,6 @@ def position_of(depth: Any, message: Any) -> Any:
 
 def split_position(position: int) -> tuple[int, int]:
     return divmod(position, 1 << _POSITION_BITS)
-
-
-class PackedTurn(NamedTuple):
-    """`index_id` is 0 while Postgres has no vectors of the current model for the turn."""
-
-    node: TurnNode
-    index_id: int
-    spans: bytes
-    terms: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +120,8 @@ class Segment:
         return 4096 + sum(array.nbytes for array in (*self.chunks.arrays(), self.terms, self.owners))
 
     @classmethod
-    def of(cls, turns: Sequence[PackedTurn]) -> Self:
+    def of(cls, turns: Sequence[IndexedTurn]) -> Self:
+        """A turn with the `index_id` 0 awaits its vectors."""
         spans = np.frombuffer(b"".join(turn.spans for turn in turns), SPAN)
         counts = np.array([len(turn.spans) // SPAN.itemsize for turn in turns])
         depths = np.repeat(np.array([turn.node.depth for turn in turns], np.int64), counts)

@@ -8,18 +8,19 @@ import structlog
 
 from app.llm.client import Upstream
 from app.llm.completion import complete
-from app.memory.branch_pages import changes_since, note_progress, turns_in_passing, unless_erased
+from app.memory.branch_pages import turns_in_passing, unless_erased
 from app.memory.errors import SummaryUnusable
-from app.memory.outline import Outline, read_outline
 from app.memory.recall.segments import searchable_text
 from app.memory.summaries.lines import lines_of_prose, lines_of_turn, render, select
-from app.memory.summaries.service import Feed, extract, load_nodes, save_node, text_of_digest
+from app.memory.summaries.service import TreeLoader, extract, save_node, text_of_digest
 from app.memory.summaries.tree import Digest, Node, Summarize, Tree
 from app.messages.text import clean, cut_middle
 from app.messages.tokens import count_text
 from app.storage.branch import Branch, Turn, TurnNode
 from app.storage.history import History
 from app.storage.repositories.jobs import Job, JobKind
+from app.storage.repositories.memory_states import changes_since, note_progress
+from app.storage.repositories.summaries import Outline, read_outline
 
 _INSTRUCTIONS = (
     "You summarise a conversation for the assistant that will continue it. Keep names, numbers, dates, ids, "
@@ -137,17 +138,10 @@ class Summarizer:
         async def save(node: Node) -> None:
             async with unless_erased(self._database, branch.conversation_id, epoch) as connection:
                 await save_node(connection, branch, outline, node)
-                if node.rank is None and outline.rolling:
-                    # Of the older rolling summaries, prompts use only a model's.
-                    await connection.execute(
-                        "DELETE FROM summaries WHERE id = $1 AND (model IS NULL OR end_depth = $2)",
-                        outline.rolling.id,
-                        end.depth,
-                    )
 
         tree = Tree(outline.floor, branch.policy.summary_chunk_messages, summarize, save)
-        feed = Feed(self._database, branch, outline, partial(turns_in_passing, self._history))
-        await feed.into(tree, await load_nodes(self._database, outline.cover), end.depth)
+        loader = TreeLoader(self._database, branch, outline, partial(turns_in_passing, self._history))
+        await loader.fill(tree, outline.cover, end.depth)
         if outline.floor < end.depth:
             digest = await summarize([node.digest for node in tree.cover], tree.open_turns, end.depth)
             await save(Node(outline.floor, end.depth, end.id, end.messages_through, None, digest))

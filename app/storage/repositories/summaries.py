@@ -1,12 +1,13 @@
-"""Which turns of a branch are hidden, and which stored summaries are valid for it."""
+"""Stored summaries, and which of them are valid for a branch, given the turns that it hides."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from uuid import UUID
 
-from app.memory.branch_pages import STILL_THE_BRANCH, branch_arguments, on_branch_sql
-from app.memory.errors import BranchMoved
 from app.storage.branch import Branch
 from app.storage.database import Executor
+from app.storage.repositories.recall import STILL_THE_BRANCH, BranchMoved, branch_arguments, on_branch_sql
 
 _FIRST_REMEMBERED = """
     SELECT depth, tokens_through - tokens AS tokens_before FROM ((
@@ -58,9 +59,31 @@ _OUTLINE = f"""
         ) AS rolling
     FROM floor
 """
+# A turn whose row is gone already has no depth to look up, so then every summary goes.
+_SUMMARIES_OVER = """
+    WITH gone AS (
+        SELECT thread_id, count(*), min(depth), max(depth) FROM conversation_turns
+        WHERE id = ANY($2) AND conversation_id = $1 GROUP BY thread_id
+    )
+    DELETE FROM summaries s WHERE conversation_id = $1 AND (
+        (SELECT coalesce(sum(count), 0) FROM gone) < cardinality($2::uuid[])
+        OR EXISTS (SELECT FROM gone WHERE thread_id = s.thread_id AND end_depth >= min AND after_depth < max)
+    )
+"""
 
 
-class Stored(NamedTuple):
+class SummaryRow(NamedTuple):
+    """A rolling summary has no `rank`."""
+
+    after_depth: int
+    end_depth: int
+    end_turn_id: UUID
+    messages_through: int
+    rank: int | None
+    data: bytes
+
+
+class SummaryRef(NamedTuple):
     """A row of `summaries`, without its text."""
 
     id: int
@@ -76,8 +99,8 @@ class Outline:
     floor: int
     ignored: tuple[int, ...]
     hidden_tokens: int
-    cover: tuple[Stored, ...]
-    rolling: Stored | None
+    cover: tuple[SummaryRef, ...]
+    rolling: SummaryRef | None
 
     def ignored_between(self, after_depth: int, end_depth: int) -> list[int]:
         return [depth for depth in self.ignored if after_depth < depth <= end_depth]
@@ -100,6 +123,45 @@ async def read_outline(executor: Executor, branch: Branch, through_depth: int, *
         row["floor"],
         tuple(row["ignored"]),
         row["hidden"],
-        tuple(Stored(*node) for node in row["cover"]),
-        row["rolling"] and Stored(*row["rolling"]),
+        tuple(SummaryRef(*node) for node in row["cover"]),
+        row["rolling"] and SummaryRef(*row["rolling"]),
     )
+
+
+async def load_summaries(executor: Executor, wanted: Sequence[SummaryRef]) -> list[SummaryRow]:
+    """In order. One that was discarded meanwhile is left out, which leaves a gap."""
+    query = f"SELECT {', '.join(SummaryRow._fields)} FROM summaries WHERE id = ANY($1) ORDER BY end_depth"
+    rows = await executor.fetch(query, [ref.id for ref in wanted]) if wanted else []
+    return [SummaryRow(*row) for row in rows]
+
+
+async def summary_with_turn_number(executor: Executor, summary_id: int) -> tuple[bytes, int] | None:
+    query = """
+        SELECT s.data, t.turn_number FROM summaries s JOIN conversation_turns t ON t.id = s.end_turn_id
+        WHERE s.id = $1
+    """
+    row = await executor.fetchrow(query, summary_id)
+    return (row["data"], row["turn_number"]) if row else None
+
+
+async def save_summary(
+    executor: Executor, branch: Branch, outline: Outline, row: SummaryRow, model: str | None
+) -> None:
+    """A rolling summary replaces the outline's, unless a model wrote that one: prompts still use those."""
+    query = f"""
+        INSERT INTO summaries (conversation_id, thread_id, ignored_depths, model, {", ".join(row._fields)})
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+    """
+    ignored = outline.ignored_between(row.after_depth, row.end_depth)
+    await executor.execute(query, branch.conversation_id, branch.thread_id, ignored, model, *row)
+    if row.rank is None and outline.rolling:
+        query = "DELETE FROM summaries WHERE id = $1 AND (model IS NULL OR end_depth = $2)"
+        await executor.execute(query, outline.rolling.id, row.end_depth)
+
+
+async def delete_summaries(executor: Executor, conversation_id: int, over: Collection[UUID] | None) -> None:
+    """Those that cover one of these turns, or with `None` all."""
+    if over is None:
+        await executor.execute("DELETE FROM summaries WHERE conversation_id = $1", conversation_id)
+    else:
+        await executor.execute(_SUMMARIES_OVER, conversation_id, list(set(over)))
