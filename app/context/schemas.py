@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from pydantic import Field, PlainValidator, WithJsonSchema
+from pydantic import Field, PlainValidator, TypeAdapter, WithJsonSchema
 from typing_extensions import TypedDict
 
 from app.messages.fields import AnyText, InputMessages, JsonObject, RequestModel, SystemMessages
-from app.messages.shapes import Message
+from app.messages.model import Message
 from app.policy import MAX_BUDGET_TOKENS, Budget, Name
 
 Part = Literal["system", "summary", "window", "recall", "input"]
@@ -82,7 +82,7 @@ class ReportJson(TypedDict):
 
 
 class ContextJson(TypedDict):
-    messages: list[Message]
+    messages: list[Any]
     tokens: int
     max_tokens: int
     report: ReportJson
@@ -102,16 +102,6 @@ class Source:
     changed: bool = False
     joined: list["Source"] = field(default_factory=list)
 
-    def to_json(self) -> SourceJson:
-        return {
-            "turn_id": str(self.turn_id) if self.turn_id else None,
-            "index": self.index,
-            "changed": self.changed,
-            "part": self.part,
-            "tokens": self.tokens,
-            "joined": [source.to_json() for source in self.joined],
-        }
-
 
 @dataclass(slots=True)
 class Report:
@@ -125,18 +115,8 @@ class Report:
     exact_count: bool = True
     sources: list[Source] = field(default_factory=list)
 
-    def to_json(self) -> ReportJson:
-        return {
-            "turn_ids": [str(turn_id) for turn_id in self.turn_ids],
-            "recalled_turn_ids": [str(turn_id) for turn_id in self.recalled_turn_ids],
-            "summary_through_turn": self.summary_through_turn,
-            "tokens_before": self.tokens_before,
-            "images_removed": self.images_removed,
-            "truncated_messages": self.truncated_messages,
-            "reasoning_dropped": self.reasoning_dropped,
-            "exact_count": self.exact_count,
-            "sources": [source.to_json() for source in self.sources],
-        }
+
+_REPORT = TypeAdapter(Report)
 
 
 @dataclass(slots=True)
@@ -154,5 +134,5 @@ class Context:
             "messages": self.messages,
             "tokens": self.tokens,
             "max_tokens": self.max_tokens,
-            "report": self.report.to_json(),
+            "report": _REPORT.dump_python(self.report, mode="json"),
         }
