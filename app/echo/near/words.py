@@ -6,7 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from Stemmer import Stemmer
+
 from app.echo.lexicon import grammar, lines, listed
+from app.messages.text import clean
 
 Sort = Literal["filler", "negation", "symbol", "content", "figure"]
 """A figure is a number, id, address or file name: the same only if spelled the same."""
@@ -23,8 +26,7 @@ class Word:
 
 
 _IRREGULAR = dict(pair.split("=") for pair in grammar("irregular"))
-_ENDING = re.compile(r"(?<=..)(?:ies|ied)$|(?<=..[^su])s$|(?<=...)(?:ing|ed)$|(?<=....)ly$")
-_TAIL = re.compile(r"(?<=..)e$|(?<=([b-df-hj-np-tv-z]))\1$")
+_STEMMER = Stemmer("english", 0)  # no cache of its own: threads share it, and `WORDS` remembers
 _AFFIX = re.compile(r"^(?:re|un|pre)(?=....)|(?<=....)(?:er|est)$")
 _ORDINARY_ENDING = re.compile(
     r"...(?:ing|ed|ly|tions?|sions?|ments?|ness|ity|able|ible|ive|ous|ful|ize|ical)$"
@@ -32,9 +34,9 @@ _ORDINARY_ENDING = re.compile(
 
 
 def stem_of(text: str) -> str:
-    """A rough English stem, so that "booked", "books" and "booking" meet."""
-    base = _ENDING.sub(lambda ending: "y" if ending[0].startswith("ie") else "", _IRREGULAR.get(text, text))
-    return _TAIL.sub("", base.removesuffix("ing") if len(base) > 6 else base)
+    """The English stem, so that "booked", "books" and "booking" meet."""
+    stem: str = _STEMMER.stemWord(clean(_IRREGULAR.get(text, text)))
+    return stem
 
 
 def _phrases() -> dict[tuple[str, ...], list[str]]:
