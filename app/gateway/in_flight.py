@@ -4,30 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
-from uuid import UUID
 
 from app.errors import StorageUnavailable
 from app.services import Services
 from app.storage.database import Database
+from app.storage.repositories.leases import renew_leases
 from app.turns.errors import LeaseLost
 from app.turns.reading import TurnResult
 
 _LONGEST_RENEWAL_PAUSE = 2  # also how soon a call stops once its turn is interrupted or erased
 _RENEWAL_SECONDS = 3
 _FAIL_SECONDS = 10
-
-# A row that another write has locked is renewed next time.
-_RENEW = """
-    WITH held AS (
-        SELECT t.id FROM conversation_turns t
-        JOIN unnest($1::uuid[], $2::bytea[]) AS lease (id, digest) USING (id)
-        WHERE t.lease_digest = lease.digest AND t.status = 'PROCESSING'
-    ), renewed AS (
-        UPDATE conversation_turns SET lease_expires_at = now() + lease_seconds * interval '1 s'
-        WHERE id IN (SELECT id FROM conversation_turns WHERE id IN (TABLE held) FOR NO KEY UPDATE SKIP LOCKED)
-    )
-    SELECT ARRAY(TABLE held)
-"""
 
 
 class HeldLease:
@@ -92,15 +79,8 @@ class InFlightRequests:
             await asyncio.sleep(pause)
             if leases := list(self._leases):
                 with suppress(StorageUnavailable, TimeoutError):
-                    held = await asyncio.wait_for(self._renew(leases), _RENEWAL_SECONDS)
+                    digests = {lease.turn.row.id: lease.turn.row.lease_digest for lease in leases}
+                    held = await asyncio.wait_for(renew_leases(self._database, digests), _RENEWAL_SECONDS)
                     for lease in leases:
                         if lease.turn.row.id not in held:
                             lease.lose()
-
-    async def _renew(self, leases: list[HeldLease]) -> set[UUID]:
-        rows = [lease.turn.row for lease in leases]
-        return set(
-            await self._database.fetchval(
-                _RENEW, [row.id for row in rows], [row.lease_digest for row in rows]
-            )
-        )

@@ -9,14 +9,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from app.gateway.protocols.base import Holds, Json, Reply, object_in
+from app.gateway.protocols.base import Holds, Reply, object_in
 from app.gateway.response import GatewayResponse
 from app.gateway.stream_gate import StreamGate
 from app.llm.client import Headers, UpstreamResponse, last_events
 from app.llm.errors import UpstreamRefused, UpstreamReplyCut
 from app.llm.prices import add_costs, list_price_cents
 from app.messages import codec
-from app.messages.shapes import Message
+from app.messages.model import Message
+from app.messages.parts import Json
 from app.offload import run_sized
 from app.turns.schemas import Spend
 

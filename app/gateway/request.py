@@ -13,13 +13,15 @@ from app.context.schemas import ContextRequest
 from app.errors import InvalidRequest, describe_invalid
 from app.gateway.errors import ModeHeaderRefused, SessionIdMissing
 from app.gateway.headers import forwarded
-from app.gateway.protocols.base import Fields, Json, Protocol
+from app.gateway.protocols.base import Fields, Protocol
 from app.llm.client import Upstream, UpstreamRequest
 from app.messages import codec
+from app.messages.parts import Json
 from app.offload import run_sized
 from app.policy import Budget, Mode, Name
 from app.storage.repositories.sessions import SessionRef
-from app.turns.placement import with_system_of
+from app.turns.alignment import is_forget_command
+from app.turns.placement import with_system_of, without_system
 from app.turns.schemas import HistoryMode, OnBusy
 from app.web.calls import Caller, caller_of, idempotency_key, reading_call, services_of, session_ref
 
@@ -92,6 +94,10 @@ class GatewayRequest:
     @property
     def is_marked_retry(self) -> bool:
         return self.http.headers.get("x-stainless-retry-count", "0") != "0"
+
+    @property
+    def is_forget_command(self) -> bool:
+        return any(map(is_forget_command, without_system(self.fields.messages)[-1:]))
 
     def content(self) -> bytes:
         """The same for two requests that ask the same. Its digest is stored."""

@@ -11,7 +11,6 @@ from prometheus_client import Counter
 from starlette.responses import Response
 
 from app.context.errors import BudgetTooSmall
-from app.context.limits import overhead_tokens
 from app.context.schemas import Context
 from app.echo.decision import Decision, decide
 from app.echo.schemas import Verdict
@@ -21,24 +20,19 @@ from app.gateway.in_flight import HeldLease, InFlightRequests
 from app.gateway.model_calls import Draft, ModelCalls
 from app.gateway.request import GatewayRequest
 from app.gateway.response import GatewayResponse
+from app.gateway.rules import Rules
 from app.gateway.stream_gate import StreamGate, hold_back_for
 from app.gateway.turn import GatewayTurn
 from app.llm.errors import UpstreamRefused
-from app.llm.windows import UNKNOWN_WINDOW, overflow_in
+from app.llm.windows import overflow_in
 from app.logs import REQUEST_ID
-from app.messages.calls import calls_of
-from app.messages.models import DEFAULT_MODEL, family_of
-from app.messages.text import reply_of
-from app.messages.tokens import count_messages
-from app.offload import run_sized
-from app.policy import MAX_BUDGET_TOKENS
+from app.messages.model import reply_text
 from app.retention.forgetting import forget
 from app.services import Services
 from app.storage.database import unless_silent
-from app.turns.alignment import FORGOTTEN_REPLY, is_forget_command
+from app.turns.alignment import FORGOTTEN_REPLY
 from app.turns.commit import Retry
 from app.turns.errors import EchoRejected, LeaseLost
-from app.turns.placement import without_system
 from app.turns.schemas import OnEcho
 from app.web.errors import InternalError
 
@@ -62,7 +56,7 @@ class GatewayCall:
         self._gate = StreamGate(self._response)
         self._calls = ModelCalls(self._response, self._gate)
         self._turn = GatewayTurn(services, request)
-        self._policy = services.history.last_policy(request.ref)  # until the session is read
+        self._rules = Rules(request, services.history.last_policy(request.ref), services.windows)
         self._verdicts: list[Verdict] = []  # of the drafts that were withheld
         self._attempts = 0
         self._held = ExitStack()
@@ -92,29 +86,25 @@ class GatewayCall:
             return await self._observe(self._find())
         try:
             await self._find()
-            if self._is_observed and request.has_full_history:
+            if self._rules.only_observes and request.has_full_history:
                 return await self._observe()
-            if self._takes_commands and any(
-                map(is_forget_command, without_system(request.fields.messages)[-1:])
-            ):
+            if self._rules.takes_commands and request.is_forget_command:
                 return await self._forget()
             request.upstream.require_configured()
-            await self._stored(turn.open(self._budget(), has_commands=self._takes_commands))
+            await self._stored(turn.open(self._rules.budget(), has_commands=self._rules.takes_commands))
         except StorageUnavailable:
-            if not self._passes_in_outage:
+            if not self._rules.passes_in_outage:
                 raise
             return await self._pass_unrecorded()
         if turn.opened.replayed:
             return await self._replay()
-        return await self._draft_until_delivered(
-            self._held.enter_context(self._in_flight.renewing(turn.opened))
-        )
+        return await self._draft_until_delivered(self._hold_lease())
 
     async def _find(self) -> None:
         if not self._request.caller.is_confirmed:
             raise StorageUnavailable("The database is not available. Retry with the same Idempotency-Key.")
         await self._stored(self._turn.find())
-        self._policy = self._turn.session.policy
+        self._rules.policy = self._turn.session.policy
 
     async def _draft_until_delivered(self, lease: HeldLease) -> None:
         assert lease.turn.context is not None
@@ -126,32 +116,29 @@ class GatewayCall:
                     draft = await self._draft(prompt, decision, draft)
             except UpstreamRefused:
                 # The client's own request got a reply. That a second one is refused must not cost it that.
-                if (
-                    draft is None
-                    or self._rejects
-                    or self._policy.action_for(self._verdicts[-1].kind or "exact") == "stop"
-                ):
+                if draft is None or not self._rules.may_deliver(self._verdicts[-1]):
                     raise
                 break
             try:
                 # The check that guards the commit is the only one, so a fresh reply is judged once.
-                return await self._commit(draft, "flag" if self._only_flags else "reject")
+                return await self._commit(draft, "flag" if self._rules.only_flags else "reject")
             except EchoRejected as echo:
                 self._verdicts.append(echo.verdict)
-            if self._gate.has_sent_text and not any(map(calls_of, draft.reply.messages)):
+            if self._gate.has_sent_text and not any(message.calls for message in draft.reply.messages):
                 return await self._commit(draft, "flag")
-            decision = decide(self._verdicts, self._policy)
+            decision = decide(self._verdicts, self._rules.policy)
             if decision.action == "ask_again":
-                prompt = await self._next_prompt(self._budget(), decision, draft)
+                prompt = await self._next_prompt(self._rules.budget(), decision, draft)
         assert draft is not None
-        # A program that went straight on after a stop message does not read them.
-        if decision.stop_message and (
-            not self._request.fields.takes_plain_text or await self._turn.follows_a_stop()
-        ):
-            raise ToolLoop(self._verdicts[-1], decision.stop_message)
-        if self._rejects:
+        return await self._give_up(draft, decision.stop_message)
+
+    async def _give_up(self, draft: Draft, stop_message: str | None) -> None:
+        """A program that went straight on after a stop message does not read them, so it gets an error."""
+        if stop_message and (not self._request.fields.takes_plain_text or await self._turn.follows_a_stop()):
+            raise ToolLoop(self._verdicts[-1], stop_message)
+        if self._rules.rejects:
             raise EchoRejected(self._verdicts[-1])
-        return await self._commit(draft, "flag", decision.stop_message)
+        await self._commit(draft, "flag", stop_message)
 
     async def _draft(self, prompt: Context, decision: Decision, earlier: Draft | None) -> Draft:
         """The provider's context-length error is the truth: the prompt is fitted to it and sent again."""
@@ -161,7 +148,8 @@ class GatewayCall:
         try:
             return await self._call(prompt)
         except UpstreamRefused as refusal:
-            if budget := await self._budget_after(refusal, prompt):
+            if overflow := overflow_in(refusal):
+                budget = await self._rules.budget_after(overflow, prompt)
                 with suppress(BudgetTooSmall):
                     return await self._call(await self._next_prompt(budget, decision, earlier))
             raise
@@ -169,9 +157,9 @@ class GatewayCall:
     async def _call(self, prompt: Context) -> Draft:
         if not prompt.messages:
             raise NothingToAnswer
-        if self._request.fields.is_streamed and not self._is_observed:
-            if self._only_flags or self._rejects:
-                self._gate.set_rule(lambda _: False, holds_all=self._rejects)
+        if self._request.fields.is_streamed and not self._rules.only_observes:
+            if self._rules.only_flags or self._rules.rejects:
+                self._gate.set_rule(lambda _: False, holds_all=self._rules.rejects)
             else:
                 branch, opened_at = await self._turn.branch(), self._turn.opened.row.created_at
                 hold = await hold_back_for(self._services, branch, prompt, opened_at)
@@ -179,7 +167,7 @@ class GatewayCall:
         return await self._calls.with_prompt(None if prompt.is_unchanged else prompt.messages)
 
     async def _next_prompt(self, budget: int, decision: Decision, earlier: Draft | None) -> Context:
-        repeated = reply_of(earlier.reply.messages) if earlier and decision.hides_reply else None
+        repeated = reply_text(earlier.reply.messages) if earlier and decision.hides_reply else None
         return await self._turn.next_prompt(budget, decision.advice, decision.leave_out_turn_ids, repeated)
 
     async def _commit(self, draft: Draft, on_echo: OnEcho, stop_message: str | None = None) -> None:
@@ -195,7 +183,7 @@ class GatewayCall:
             else:
                 await self._fail_turn("upstream_reply_invalid")
         except StorageUnavailable:
-            if not self._passes_in_outage:
+            if not self._rules.passes_in_outage:
                 raise
             self._mark_unrecorded()
         delivery.send()
@@ -219,7 +207,7 @@ class GatewayCall:
         self._request.upstream.require_configured()
         await self._stored(self._turn.open_if_free())
         if self._turn.stored and not self._turn.stored.replayed:
-            self._held.enter_context(self._in_flight.renewing(self._turn.stored))
+            self._hold_lease()
 
     async def _recorded(self, step: Awaitable[None]) -> bool:
         try:
@@ -260,52 +248,12 @@ class GatewayCall:
 
     async def _stored(self, step: Awaitable[None]) -> None:
         """Runs a step that needs the database. A request that may pass does not wait for a silent one."""
-        await (unless_silent(self._services.database, step) if self._passes_in_outage else step)
+        await (unless_silent(self._services.database, step) if self._rules.passes_in_outage else step)
         self._response.headers |= self._turn.headers()
+
+    def _hold_lease(self) -> HeldLease:
+        return self._held.enter_context(self._in_flight.renewing(self._turn.opened))
 
     def _mark_unrecorded(self) -> None:
         self._response.headers["X-Recorded"] = "false"
         _UNRECORDED.inc()
-
-    def _budget(self) -> int:
-        """A full history goes whole to a model whose window is unknown, until its provider refuses one."""
-        request, windows = self._request, self._services.windows
-        model = request.caller.tenant, request.fields.model or "", request.fields.reply_tokens
-        if chosen := request.options.max_context_tokens or self._policy.max_tokens:
-            return min(chosen, windows.learned_budget(*model))
-        return windows.budget(
-            *model, unknown=MAX_BUDGET_TOKENS if request.has_full_history else UNKNOWN_WINDOW
-        )
-
-    async def _budget_after(self, refusal: UpstreamRefused, prompt: Context) -> int | None:
-        if (overflow := overflow_in(refusal)) is None:
-            return None
-        request, fields = self._request, self._request.fields
-        model = fields.model or DEFAULT_MODEL
-        sent = await run_sized(request.size, partial(count_messages, prompt.messages, model))
-        sent += overhead_tokens(request.context_request(prompt.max_tokens), family_of(model))
-        return self._services.windows.learn(
-            request.caller.tenant, fields.model or "", fields.reply_tokens, sent, overflow
-        )
-
-    @property
-    def _is_observed(self) -> bool:
-        return (self._request.options.mode or self._policy.mode) == "observe"
-
-    @property
-    def _only_flags(self) -> bool:
-        """One of several choices can't be asked for again by itself."""
-        request = self._request
-        return self._is_observed or request.options.on_echo == "flag" or not request.fields.has_one_reply
-
-    @property
-    def _rejects(self) -> bool:
-        return self._request.options.on_echo == "reject" and not self._only_flags
-
-    @property
-    def _takes_commands(self) -> bool:
-        return self._policy.commands and self._request.ref is not None and not self._is_observed
-
-    @property
-    def _passes_in_outage(self) -> bool:
-        return self._request.has_full_history and (self._is_observed or self._policy.on_outage == "pass")

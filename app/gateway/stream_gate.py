@@ -9,8 +9,7 @@ from app.echo.detector import NEAR_WINDOW_REPLIES
 from app.echo.normalize import normalize
 from app.gateway.protocols.base import KEEP_ALIVE, Holds, Piece, Reply
 from app.gateway.response import GatewayResponse
-from app.messages.shapes import Message
-from app.messages.text import reply_of
+from app.messages.model import Message, reply_text
 from app.services import Services
 from app.storage.branch import Branch, Turn
 
@@ -145,7 +144,7 @@ def _normal_opening(turn: Turn) -> str:
 
 
 def _opening(messages: list[Message]) -> str:
-    return reply_of(messages)[: 2 * _COMPARED_CHARS].lstrip()
+    return reply_text(messages)[: 2 * _COMPARED_CHARS].lstrip()
 
 
 def _only_spacing_follows(reply: str, text: str) -> bool:

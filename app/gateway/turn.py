@@ -18,14 +18,16 @@ from app.context.schemas import Context
 from app.echo.schemas import Verdict
 from app.errors import Problem, StorageUnavailable
 from app.gateway.errors import TurnInterrupted
-from app.gateway.protocols.base import Json, Reply
+from app.gateway.protocols.base import Reply
 from app.gateway.request import GatewayRequest
-from app.messages.shapes import Message
+from app.messages.model import Message
+from app.messages.parts import Json
 from app.offload import run_sized
 from app.services import Services
 from app.storage.branch import Branch
 from app.storage.errors import TurnErased
 from app.storage.repositories.images import with_images
+from app.storage.repositories.leases import is_open, latest_twin
 from app.storage.repositories.sessions import UNSAVED, Session, SessionRef, ThreadOf
 from app.turns.errors import IdempotencyKeyReused, LeaseLost, SessionBusy, TurnInProgress
 from app.turns.inference import NotContinued, infer_session
@@ -38,24 +40,6 @@ _COUNT_BYTES = 4
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
 _STORE_PAUSE_SECONDS = 0.25
 _FAIL_SECONDS = 5
-
-# A turn that was asked again, in whichever thread, is no longer what a retry is waiting for.
-_LATEST_TWIN = """
-    SELECT k.digest, t.status, t.turn_number = c.next_number - 1 AS is_latest,
-        t.id = th.head_id AND NOT EXISTS (
-            SELECT FROM conversation_turns later
-            WHERE later.conversation_id = c.id AND later.turn_number > t.turn_number
-                AND later.parent_id IS NOT DISTINCT FROM t.parent_id
-                AND later.user_input_hash = t.user_input_hash
-        ) AS is_head
-    FROM idempotency_keys k
-    JOIN conversations c ON c.id = k.conversation_id
-    LEFT JOIN conversation_turns t ON t.id = k.turn_id AND t.forget_id IS NULL
-    LEFT JOIN threads th ON th.id = t.thread_id
-    WHERE k.conversation_id = $1 AND k.digest BETWEEN $2 AND $3
-    ORDER BY k.digest DESC LIMIT 1
-"""
-_IS_OPEN = "SELECT status = 'PROCESSING' AND lease_expires_at > now() FROM conversation_turns WHERE id = $1"
 
 _log = structlog.get_logger()
 
@@ -262,20 +246,18 @@ class GatewayTurn:
         request, database = self._request, self._services.database
         first, last = self._stem + bytes(_COUNT_BYTES), self._stem + b"\xff" * _COUNT_BYTES
         twin = (
-            None
-            if self.session.id == UNSAVED
-            else await database.fetchrow(_LATEST_TWIN, self.session.id, first, last)
+            await latest_twin(database, self.session.id, first, last) if self.session.id != UNSAVED else None
         )
         if twin is None:
             return first
         is_retry = request.is_marked_retry
         is_same_turn = {
             "PROCESSING": joins_twins,
-            "FAILED": is_retry or twin["is_latest"],
-            "COMPLETED": joins_twins and is_retry and twin["is_head"] and request.has_full_history,
+            "FAILED": is_retry or twin.is_latest,
+            "COMPLETED": joins_twins and is_retry and twin.is_head and request.has_full_history,
             None: is_retry,  # forgotten or erased, and a retry must not bring it back
-        }[twin["status"]]
-        count = int.from_bytes(twin["digest"][-_COUNT_BYTES:]) + (0 if is_same_turn else 1)
+        }[twin.status]
+        count = int.from_bytes(twin.key_digest[-_COUNT_BYTES:]) + (0 if is_same_turn else 1)
         return self._stem + count.to_bytes(_COUNT_BYTES)
 
     async def _ends_in_time(self, turn_id: UUID, deadline: float) -> bool:
@@ -284,7 +266,7 @@ class GatewayTurn:
             await asyncio.sleep(pause)
             if await self._request.http.is_disconnected():
                 break
-            if not await self._services.database.fetchval(_IS_OPEN, turn_id):
+            if not await is_open(self._services.database, turn_id):
                 return True
             pause = min(pause * 1.3, _LONGEST_PAUSE)
         return False

@@ -1,21 +1,24 @@
 """What a model call cost, from the price list that genai-prices ships."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from genai_prices import Usage, calc_price
+from genai_prices import Usage, calc_price, extract_usage
 
-_MOST_TOKENS = 10**12
+MOST_CENTS = 1e12
+
+_NO_OUTPUT = {"completion_tokens": 0, "output_tokens": 0}
 
 
 def list_price_cents(usage: dict[str, Any], model: str) -> float | None:
-    """None for a model that is not on the list."""
-    counts = _usage_of(usage)
+    """None for a model that is not on the list, and for counts that make no sense."""
+    if (counts := usage_in(usage)) is None:
+        return None
     for name, provider in readings_of(model):
-        try:
-            return float(calc_price(counts, name, provider_id=provider).total_price * 100)
-        except LookupError:
-            continue
+        with suppress(LookupError, ValueError, ArithmeticError):
+            cents = float(calc_price(counts, name, provider_id=provider).total_price * 100)
+            return cents if cents <= MOST_CENTS else None
     return None
 
 
@@ -37,17 +40,12 @@ def readings_of(name: str) -> Iterator[tuple[str, str | None]]:
         yield name, "openrouter"
 
 
-def _usage_of(usage: dict[str, Any]) -> Usage:
-    """Takes the field names of Chat Completions and of the Responses API."""
-    prompt = _count(usage, "prompt_tokens") or _count(usage, "input_tokens")
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-    return Usage(
-        input_tokens=prompt,
-        cache_read_tokens=min(_count(details, "cached_tokens"), prompt),
-        output_tokens=_count(usage, "completion_tokens") or _count(usage, "output_tokens"),
-    )
-
-
-def _count(fields: Any, name: str) -> int:
-    value = fields.get(name) if isinstance(fields, dict) else None
-    return value if type(value) is int and 0 <= value <= _MOST_TOKENS else 0
+def usage_in(usage: dict[str, Any]) -> Usage | None:
+    """Reads the `usage` object of any of the three protocols."""
+    is_anthropic = any(name.startswith("cache_") for name in usage) and "input_tokens" in usage
+    flavor = "chat" if "prompt_tokens" in usage else "default" if is_anthropic else "responses"
+    provider = "anthropic" if flavor == "default" else "openai"
+    try:
+        return extract_usage({"usage": _NO_OUTPUT | usage}, provider_id=provider, api_flavor=flavor).usage
+    except (ValueError, ArithmeticError):
+        return None

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
+from app.messages.identity import identity_of
+from app.messages.model import Message
+from app.messages.tokens import count_messages
 from tests.support.sessions import eventually
 
 ADVICE = "Have you tried turning the router off and on again? That fixes most connection problems."
@@ -41,6 +44,14 @@ def as_smolagents(reply, outcome):
 
 def texts(messages):
     return [message.get("content") for message in messages]
+
+
+def tokens_in(messages, model="gpt-4o"):
+    return count_messages(map(Message, messages), model)
+
+
+def identity_of_raw(message):
+    return identity_of(Message(message))
 
 
 class Received(NamedTuple):

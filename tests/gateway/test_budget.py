@@ -1,8 +1,7 @@
 import pytest
 
 from app.llm.windows import UNKNOWN_WINDOW, ModelWindows
-from app.messages.tokens import count_messages
-from tests.gateway.chats import assistant, user
+from tests.gateway.chats import assistant, tokens_in, user
 
 
 @pytest.mark.parametrize(
@@ -25,7 +24,7 @@ async def test_the_header_comes_before_the_policy(chat, headers, least, most):
     await chat.session.set_policy(max_tokens=900)
     history = [role(f"Note {number}: " + "word " * 100) for number in range(10) for role in (user, assistant)]
     await chat.send([*history, user("Well?")], headers=headers)
-    assert least < count_messages(chat.last_prompt) <= most
+    assert least < tokens_in(chat.last_prompt) <= most
 
 
 async def test_a_model_of_unknown_window_gets_a_long_history_whole(chat):

@@ -2,9 +2,7 @@ import json
 
 import pytest
 
-from app.messages.identity import identity_of
-from app.messages.tokens import count_messages
-from tests.gateway.chats import assistant, result, texts, user
+from tests.gateway.chats import assistant, identity_of_raw, result, texts, tokens_in, user
 from tests.support.sessions import ok
 from tests.support.upstream import Reply, call
 
@@ -22,10 +20,12 @@ async def test_a_long_tool_run_is_stored_once_on_one_branch_and_stays_in_budget(
         first, *_, last = chat.last_prompt
         after_excerpts = last["content"].rpartition("</recalled_excerpts>\n\n")[2]
         assert (first, last | {"content": after_excerpts}) == (system, history[-3])
-        assert count_messages(chat.last_prompt, model.name) <= 2000
-    assert list(map(identity_of, await chat.session.messages())) == list(map(identity_of, history[:-1]))
+        assert tokens_in(chat.last_prompt, model.name) <= 2000
+    assert list(map(identity_of_raw, await chat.session.messages())) == list(
+        map(identity_of_raw, history[:-1])
+    )
     assert len(await chat.all_turns()) == len(model.requests) == 200
-    assert count_messages(history, model.name) > 10_000
+    assert tokens_in(history, model.name) > 10_000
 
 
 async def test_an_edited_message_branches(chat):

@@ -124,3 +124,9 @@ async def test_a_session_header_may_be_utf8(chat):
         )
     )
     assert ok(await chat.session.http.get(f"/api/sessions/{name}"))["turn_count"] == 1
+
+
+async def test_a_providers_own_role_goes_through_in_its_place(chat):
+    messages = [user("Run it."), assistant("Running."), {"role": "ipython", "content": "42"}, user("Well?")]
+    await chat.send(messages)
+    assert chat.last_prompt == messages

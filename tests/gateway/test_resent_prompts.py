@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from app.messages.tokens import count_messages
 from tests.gateway.chats import (
     ADVICE,
     COMPLAINT,
@@ -14,6 +13,7 @@ from tests.gateway.chats import (
     result,
     system,
     texts,
+    tokens_in,
     user,
     with_retrieval,
 )
@@ -72,7 +72,7 @@ async def test_compaction_counts_and_sends_the_clients_copies(exact_chat):
     await chat.say("And now?", headers={"X-Max-Context-Tokens": "1400"})
     assert chat.last_prompt[:2] == [system("Be brief."), system("It is morning.")]
     assert chat.last_prompt[-4:-1] == chat.history[-5:-2]
-    assert count_messages(chat.last_prompt) <= 1400
+    assert tokens_in(chat.last_prompt) <= 1400
     assert len((await chat.all_turns())[-1]["input"]) == 1
 
 

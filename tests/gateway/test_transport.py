@@ -8,8 +8,16 @@ import pytest
 
 from app.llm.errors import UpstreamRefused
 from app.llm.windows import overflow_in
-from app.messages.tokens import count_messages
-from tests.gateway.chats import ADVICE, COMPLAINT, OTHER_ADVICE, Chat, assistant, texts, user
+from tests.gateway.chats import (
+    ADVICE,
+    COMPLAINT,
+    OTHER_ADVICE,
+    Chat,
+    assistant,
+    texts,
+    tokens_in,
+    user,
+)
 from tests.support.sessions import SessionClient, ok
 from tests.support.upstream import Failure, Raw, Reply, chunk
 
@@ -162,7 +170,7 @@ async def test_a_refused_second_draft_does_not_cost_the_client_its_reply(chat, s
 async def test_a_context_length_error_is_fitted_to_and_remembered(chat, says, stream):
     refusal = Failure(400, {"error": {"message": says}})
     model = chat.script(
-        lambda body: refusal if count_messages(body["messages"]) > 1500 else f"No. {len(model.requests)}"
+        lambda body: refusal if tokens_in(body["messages"]) > 1500 else f"No. {len(model.requests)}"
     )
     chat.history = [
         role(f"Note {number}: " + "word " * 100) for number in range(10) for role in (user, assistant)

@@ -12,10 +12,9 @@ from pydantic import BaseModel
 from app.errors import InvalidRequest, Problem
 from app.llm.client import Upstream
 from app.messages import codec
-from app.messages.shapes import Message
+from app.messages.model import Message
+from app.messages.parts import Json
 from app.services import Services
-
-Json = dict[str, Any]
 
 KEEP_ALIVE = b": keep-alive\n\n"
 

@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions, as the many servers that offer it speak it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from time import time
 from typing import Annotated, Any
 from uuid import uuid4
@@ -9,24 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.context.schemas import ToolChoice
 from app.errors import Problem
-from app.gateway.protocols.base import (
-    Fields,
-    Holds,
-    Json,
-    Piece,
-    Protocol,
-    Reply,
-    StreamReader,
-    data_of,
-    object_in,
-)
+from app.gateway.protocols.base import Fields, Holds, Piece, Protocol, Reply, StreamReader, data_of, object_in
 from app.gateway.protocols.chat_stream import LABELS, Assembly, choices_of, chunks_of, delta_of
 from app.llm.client import Upstream
 from app.llm.errors import UpstreamRefused
 from app.messages import codec
-from app.messages.fields import InputMessages, JsonObject
-from app.messages.shapes import Message, fault_of
-from app.messages.text import text_of
+from app.messages.dialects import CHAT
+from app.messages.fields import GatewayMessages, JsonObject
+from app.messages.model import Message
+from app.messages.parts import Json
 from app.policy import Name
 from app.services import Services
 from app.web.responses import openai_error
@@ -41,7 +33,7 @@ class ChatFields(BaseModel):
 
     model_config = ConfigDict(json_schema_extra={"additionalProperties": True})
 
-    messages: Annotated[InputMessages, Field(min_length=1)]
+    messages: Annotated[GatewayMessages, Field(min_length=1)]
     model: Annotated[Name, Field(min_length=0)] | None = None
     stream: bool | None = None
     stream_options: JsonObject | None = None
@@ -107,10 +99,10 @@ class ChatCompletions(Protocol):
 
     def body_of(self, reply: Reply) -> Json:
         message = reply.messages[-1]
-        finish = {"logprobs": None, "finish_reason": "tool_calls" if message.get("tool_calls") else "stop"}
+        finish = {"logprobs": None, "finish_reason": "tool_calls" if message.calls else "stop"}
         first, *others = choices_of(reply.envelope) or [{"index": 0, **finish}]
         envelope = reply.envelope or _new_envelope(reply.model)  # of a turn that was recorded natively
-        return envelope | {"choices": [first | {"message": message}, *others]}
+        return envelope | {"choices": [first | {"message": message.raw}, *others]}
 
     def events_of(self, reply: Reply, request: Json) -> list[bytes]:
         return _events(chunks_of(self.body_of(reply)), request)
@@ -168,9 +160,10 @@ class _ChatReader(StreamReader):
 
 def _piece_of(delta: Json) -> Piece:
     """Providers stream reasoning under many names, so it is whatever is neither text nor a call."""
-    if delta.get("tool_calls") or delta.get("function_call"):
+    legacy_call = delta.get("function_call")  # Snowflake puts an empty one into every chunk
+    if delta.get("tool_calls") or (isinstance(legacy_call, dict) and any(legacy_call.values())):
         return Piece(Holds.CALL)
-    if text := text_of(delta | {"role": "assistant"}):
+    if text := Message(delta | {"role": "assistant"}, CHAT).text:
         return Piece(Holds.TEXT, text)
     says_something = any(value for name, value in delta.items() if name not in LABELS)
     return Piece(Holds.REASONING if says_something else Holds.NOTHING_YET)
@@ -181,8 +174,8 @@ def _reply_in(completion: Json) -> Reply:
     first, *others = choices_of(completion) or [{}]
     messages = []
     if isinstance(message := first.get("message"), dict) and not completion.get("error"):
-        message = message | {"role": message.get("role") or "assistant"}
-        messages = [] if fault_of(message) else [message]
+        with suppress(ValueError):
+            messages = [Message.parse(message | {"role": message.get("role") or "assistant"})]
     return Reply(
         messages,
         completion | {"choices": [first | {"message": None}, *others]},
@@ -194,7 +187,7 @@ def _reply_in(completion: Json) -> Reply:
 def _go_on_from(said: Json, delta: Json) -> None:
     """A signature covers its own block, so the new draft's blocks must not merge into those that went out."""
     del delta["role"]
-    earlier = text_of(said).strip()
+    earlier = Message(said, CHAT).text.strip()
     if earlier and isinstance(text := delta.get("content"), str):
         delta["content"] = "" if text.strip() in ("", earlier) else f"\n\n{text}"
     if isinstance(blocks := delta.get("reasoning_details"), list):

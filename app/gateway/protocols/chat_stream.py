@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from app.gateway.protocols.base import Json
+from app.messages.parts import Json
 
 # Servers repeat these in every delta, where all other text continues.
 LABELS = frozenset({"role", "id", "type", "format", "channel"})

@@ -37,7 +37,7 @@ def fault_of(raw: Any, *, any_role: bool = False) -> str | None:
         return "has a `type` that is not a string"
     if role is None:
         return None if kind and kind != "message" else "needs a `role`, or the `type` of a Responses item"
-    if not isinstance(role, str) or not (any_role or role in ROLES):
+    if not isinstance(role, str) or not (role in ROLES or (any_role and "content" in raw)):
         return f"has an unknown `role`; use one of {', '.join(ROLES)}"
     if not (isinstance(raw.get("content"), str | None) or _is_objects(raw["content"])):
         return "has a `content` that is not a string, null or a list of parts"
