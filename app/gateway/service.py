@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from app.context.errors import BudgetTooSmall
 from app.context.schemas import Context
-from app.echo.decision import Decision, decide
+from app.echo.decision import Decision
 from app.echo.schemas import Verdict
 from app.errors import Problem, StorageUnavailable
 from app.gateway.errors import NothingToAnswer, ToolLoop, TurnInterrupted
@@ -33,7 +33,7 @@ from app.storage.database import unless_silent
 from app.turns.alignment import FORGOTTEN_REPLY
 from app.turns.commit import Retry
 from app.turns.errors import EchoRejected, LeaseLost
-from app.turns.schemas import OnEcho
+from app.turns.schemas import Drafted, OnEcho
 from app.web.errors import InternalError
 
 T = TypeVar("T")
@@ -124,20 +124,21 @@ class GatewayCall:
                 return await self._commit(draft, "flag" if self._rules.only_flags else "reject")
             except EchoRejected as echo:
                 self._verdicts.append(echo.verdict)
+                decision = echo.decision
             if self._gate.has_sent_text and not any(message.calls for message in draft.reply.messages):
                 return await self._commit(draft, "flag")
-            decision = decide(self._verdicts, self._rules.policy)
             if decision.action == "ask_again":
                 prompt = await self._next_prompt(self._rules.budget(), decision, draft)
         assert draft is not None
-        return await self._give_up(draft, decision.stop_message)
+        return await self._give_up(draft, decision)
 
-    async def _give_up(self, draft: Draft, stop_message: str | None) -> None:
+    async def _give_up(self, draft: Draft, decision: Decision) -> None:
         """A program that went straight on after a stop message does not read them, so it gets an error."""
+        stop_message = decision.stop_message
         if stop_message and (not self._request.fields.takes_plain_text or await self._turn.follows_a_stop()):
             raise ToolLoop(self._verdicts[-1], stop_message)
         if self._rules.rejects:
-            raise EchoRejected(self._verdicts[-1])
+            raise EchoRejected(self._verdicts[-1], decision)
         await self._commit(draft, "flag", stop_message)
 
     async def _draft(self, prompt: Context, decision: Decision, earlier: Draft | None) -> Draft:
@@ -173,13 +174,15 @@ class GatewayCall:
     async def _commit(self, draft: Draft, on_echo: OnEcho, stop_message: str | None = None) -> None:
         """What can't be read is delivered all the same, and fails its turn."""
         delivery = self._calls.delivery_of(draft, stop_message)
-        stopped = self._verdicts[-1] if stop_message else None
+        drafted = Drafted.model_construct(
+            on_echo=on_echo,
+            earlier_echoes=self._verdicts,
+            stopped=self._verdicts[-1] if stop_message else None,
+            **dict(self._calls.spend),
+        )
         try:
             if delivery.reply.messages:
-                spend = self._calls.spend
-                await self._stored(
-                    self._turn.complete(delivery.reply, spend, on_echo, self._attempts, stopped)
-                )
+                await self._stored(self._turn.complete(delivery.reply, drafted, self._attempts))
             else:
                 await self._fail_turn("upstream_reply_invalid")
         except StorageUnavailable:

@@ -15,7 +15,6 @@ from uuid import UUID
 import structlog
 
 from app.context.schemas import Context
-from app.echo.schemas import Verdict
 from app.errors import Problem, StorageUnavailable
 from app.gateway.errors import TurnInterrupted
 from app.gateway.protocols.base import Reply
@@ -33,7 +32,7 @@ from app.turns.errors import IdempotencyKeyReused, LeaseLost, SessionBusy, TurnI
 from app.turns.inference import NotContinued, infer_session
 from app.turns.placement import branch_before, without_system
 from app.turns.reading import TurnResult
-from app.turns.schemas import CompleteRequest, FailRequest, OnEcho, Routing, Spend, TurnRequest
+from app.turns.schemas import CompleteRequest, Drafted, FailRequest, Routing, Spend, TurnRequest
 
 _DETAIL = "gateway"
 _COUNT_BYTES = 4
@@ -111,18 +110,15 @@ class GatewayTurn:
             _DETAIL, {}
         )
 
-    async def complete(
-        self, reply: Reply, spend: Spend, on_echo: OnEcho, attempts: int, stopped: Verdict | None = None
-    ) -> None:
+    async def complete(self, reply: Reply, drafted: Drafted, attempts: int) -> None:
         """The reply is paid for, so it waits out a short outage of the database."""
-        details: Json = {_DETAIL: {"reply": reply.envelope, "attempts": attempts}}
-        if stopped:
-            details[_DETAIL]["stopped"] = stopped.kind
-            details["echo"] = stopped.model_dump(exclude_defaults=True)
+        kept: Json = {"reply": reply.envelope, "attempts": attempts}
+        if drafted.stopped:
+            kept["stopped"] = drafted.stopped.kind
         deadline = monotonic() + self._services.settings.gateway_lease_seconds
         while True:
             try:
-                self.stored = await self._store(reply, spend, on_echo, details, caught_echo=attempts > 1)
+                self.stored = await self._store({"output": reply.messages, **dict(drafted)}, kept)
                 return
             except StorageUnavailable:
                 if monotonic() > deadline:
@@ -228,19 +224,13 @@ class GatewayTurn:
             self.session = await self._services.history.session(await self._inferred([]))
             return await submit(self.session.ref)
 
-    async def _store(
-        self, reply: Reply, spend: Spend, on_echo: OnEcho, details: Json, caught_echo: bool
-    ) -> TurnResult:
-        if self.stored is None:
+    async def _store(self, fields: Json, kept: Json) -> TurnResult:
+        if (turn := self.stored) is None:
             self._routing = replace(self._routing, waits_for="nothing")
-            self._submitted = self._submitted.model_copy(update={"output": reply.messages, **dict(spend)})
+            self._submitted = self._submitted.model_copy(update=fields)
             return await self._submit_as_new()
-        request = CompleteRequest.model_construct(
-            lease_id=self.stored.lease_id or "", output=reply.messages, on_echo=on_echo, **dict(spend)
-        )
-        return await self._services.leases.complete(
-            self.stored.session.ref, self.stored.row.id, request, details, caught_echo=caught_echo
-        )
+        request = CompleteRequest.model_construct(lease_id=turn.lease_id or "", **fields)
+        return await self._services.leases.complete(turn.session.ref, turn.row.id, request, {_DETAIL: kept})
 
     async def _made_key(self, *, joins_twins: bool) -> bytes:
         request, database = self._request, self._services.database

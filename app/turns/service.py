@@ -123,13 +123,8 @@ class Leases:
         turn_id: UUID,
         request: CompleteRequest,
         details: dict[str, Any] | None = None,
-        *,
-        caught_echo: bool = False,
     ) -> TurnResult:
-        """`details` are kept in the turn's body. An `echo` there stands unless the output is one.
-
-        `caught_echo` counts the turn among the session's echoes, for a draft that was discarded.
-        """
+        """`details` are kept in the turn's body."""
         check_message_count(self._settings, len(request.output))
         digests = await self._database.digests()
         size = len(codec.encode(request.output))
@@ -152,7 +147,6 @@ class Leases:
             write = await completed_write(
                 self._echoes, request, row, opened, output, branch=branch, parent=branch.tip, now=session.now
             )
-            write.is_echo |= caught_echo
             change = Change(session, [write], output.images, branch=branch)
             if is_inferred(ref) and output.message_digests:
                 change.linked_reply = output.message_digests[-1]
