@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from app.messages.shapes import Message, role_of
+from app.messages.parts import Json
+from app.messages.model import Message
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -25,15 +26,15 @@ def read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
         return [json.loads(line) for line in lines if line.strip()]
 
 
-def split_run(messages: Iterable[Message]) -> list[tuple[list[Message], list[Message]]]:
+def split_run(messages: Iterable[Json]) -> list[tuple[list[Json], list[Json]]]:
     """One (input, output) for each assistant message. Its input is what came since the one before."""
-    turns: list[tuple[list[Message], list[Message]]] = []
-    waiting: list[Message] = []
+    turns: list[tuple[list[Json], list[Json]]] = []
+    waiting: list[Json] = []
     for message in messages:
-        if role_of(message) == "assistant":
+        if Message(message).role == "assistant":
             turns.append((waiting, [message]))
             waiting = []
-        elif role_of(message) != "system":
+        elif Message(message).role != "system":
             waiting.append(message)
     return turns
 

@@ -5,7 +5,6 @@ from collections import Counter
 from time import perf_counter
 from typing import Any
 
-from app.messages.shapes import role_of
 from app.policy import DEFAULT_MAX_TOKENS
 from app.storage.migrate import migrate
 from benchmarks import data
@@ -14,7 +13,7 @@ from tests.support.sessions import SessionClient, http_client, ok
 
 
 async def replay_run(session: SessionClient, run: dict[str, Any], found: Counter[str]) -> None:
-    system = [message for message in run["messages"] if role_of(message) == "system"]
+    system = [message for message in run["messages"] if message["role"] == "system"]
     turns = data.split_run(run["messages"])
     for number, (question, answer) in enumerate(turns):
         for _ in range(2):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from app.echo.lazy import lazy
 from app.echo.loops.steps import Event, events_in, user_text
 from app.echo.reply import Reply
-from app.messages.legacy import typed
 from app.messages.model import Message, reply_text
 from app.transcripts.turns import group_turns
 
@@ -21,9 +20,6 @@ class Exchange:
     number: int
     input: list[Message]
     output: list[Message]
-
-    def __post_init__(self) -> None:  # Temporary: see legacy.py
-        self.input, self.output = list(map(typed, self.input)), list(map(typed, self.output))
 
     @property
     def reply_hash(self) -> bytes | None:

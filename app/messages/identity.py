@@ -4,7 +4,6 @@ import json
 import re
 from typing import Any
 
-from app.messages.legacy import typed
 from app.messages.model import Message
 
 _STRIPPED_IMAGE = re.compile(
@@ -25,9 +24,8 @@ _read_json = json.JSONDecoder(parse_float=_number).decode
 _write_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
-def identity_of(message: Message | Any) -> bytes:
+def identity_of(message: Message) -> bytes:
     """Digests of this are stored, so a change here needs a migration."""
-    message = typed(message)
     role, text = message.role, message.text
     if role == "assistant":
         fields = [role, _after_thinking(text).strip()]

@@ -86,27 +86,3 @@ def _jpeg_size(data: _Base64) -> Size | None:
             return Size(width, height)
         offset += 1 if marker == 0xFF else 2 + length
     return None
-
-
-# Temporary: see legacy.py, which imports this module.
-
-
-def images_of(message: Any) -> list[Any]:
-    return _legacy().images_of(message)  # type: ignore[no-any-return]
-
-
-def attachments_of(message: Any) -> list[Any]:
-    return _legacy().attachments_of(message)  # type: ignore[no-any-return]
-
-
-def parts_of(message: Any) -> list[Any]:
-    return _legacy().parts_of(message)  # type: ignore[no-any-return]
-
-
-def inline_image_slots(message: Any) -> list[Any]:
-    return _legacy().inline_image_slots(message)  # type: ignore[no-any-return]
-
-
-@cache
-def _legacy() -> Any:
-    return import_module("app.messages.legacy")

@@ -23,7 +23,7 @@ from app.messages.parts import (
 )
 
 
-class Message(Mapping[str, Any]):
+class Message:
     """Immutable, and shared between requests: nobody may change `raw`.
 
     An edit returns a new message in the same dialect, with all the fields that it does not touch. Every cut
@@ -229,23 +229,6 @@ class Message(Mapping[str, Any]):
 
     def _edited(self, raw: Json) -> "Message":
         return self if raw is self._raw else Message(raw)
-
-    # Temporary, for code that still takes a message for a dict. It goes with legacy.py, as does `Mapping`.
-
-    def __getitem__(self, name: str) -> Any:
-        return self._raw[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._raw)
-
-    def __len__(self) -> int:
-        return len(self._raw)
-
-    def __or__(self, fields: Mapping[str, Any]) -> "Message":
-        return Message({**self._raw, **fields})
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Message":
-        return Message(deepcopy(self._raw, memo))
 
 
 def parse_messages(value: Any, role_of_text: Role, *, any_role: bool = False) -> list[Message]:

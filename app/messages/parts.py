@@ -24,11 +24,6 @@ class Image:
     low_detail: bool = False
 
     @property
-    def part(self) -> Json:
-        """Temporary: see legacy.py."""
-        return self.raw
-
-    @property
     def is_inline(self) -> bool:
         return self.url is not None and self.url.startswith("data:")
 

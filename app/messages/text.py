@@ -24,19 +24,3 @@ def cut_middle(text: str, keep_chars: int) -> str:
 
 def one_line(text: str, keep_chars: int) -> str:
     return " ".join(cut_middle(text, keep_chars).split())
-
-
-# Temporary: see legacy.py, which imports this module.
-
-
-def text_of(message: Any) -> str:
-    return _legacy().text_of(message)  # type: ignore[no-any-return]
-
-
-def reply_of(messages: Any) -> str:
-    return _legacy().reply_of(messages)  # type: ignore[no-any-return]
-
-
-@cache
-def _legacy() -> Any:
-    return import_module("app.messages.legacy")

@@ -7,7 +7,6 @@ from typing import Any
 
 from app.messages import codec
 from app.messages.families import DEFAULT_MODEL, ModelFamily, family_of
-from app.messages.legacy import typed
 from app.messages.model import Message
 from app.messages.parts import File, Opaque, Text, ToolCall
 from app.messages.vocabulary import encoding_for
@@ -28,7 +27,7 @@ def count_text(text: str, model: str = DEFAULT_MODEL) -> int:
     return math.ceil(text_tokens(text, family) * family.margin)
 
 
-def count_messages(messages: Iterable[Message | Any], model: str = DEFAULT_MODEL) -> int:
+def count_messages(messages: Iterable[Message], model: str = DEFAULT_MODEL) -> int:
     """The sum over the messages, each with its framing. The priming of the reply is not included."""
     family = family_of(model)
     return sum(message_tokens(message, family) for message in messages)
@@ -43,9 +42,8 @@ def text_tokens(text: str, family: ModelFamily) -> int:
 
 
 def message_tokens(
-    message: Message | Any, family: ModelFamily, *, answers_parallel_call: bool = False
+    message: Message, family: ModelFamily, *, answers_parallel_call: bool = False
 ) -> int:
-    message = typed(message)
     text = message.text
     tokens = MESSAGE_FRAMING + text_tokens(text, family)
     if answers_parallel_call and family.wraps_parallel_calls:
@@ -58,10 +56,10 @@ def message_tokens(
     return math.ceil(tokens * family.margin)
 
 
-def file_tokens(message: Message | Any, family: ModelFamily) -> int:
+def file_tokens(message: Message, family: ModelFamily) -> int:
     """Of the attachments that are no images, without the family's margin. A file's cost is a guess."""
     tokens = 0
-    for part in typed(message).attachments:
+    for part in message.attachments:
         if isinstance(part, File):
             tokens += _ATTACHMENT_TOKENS + len(codec.encode(part.raw)) // _ATTACHMENT_BYTES_PER_TOKEN
         elif isinstance(part, Opaque):
@@ -69,9 +67,9 @@ def file_tokens(message: Message | Any, family: ModelFamily) -> int:
     return tokens
 
 
-def reasoning_tokens(message: Message | Any, family: ModelFamily) -> int:
+def reasoning_tokens(message: Message, family: ModelFamily) -> int:
     """Without the family's margin."""
-    if (reasoning := typed(message).reasoning) is None:
+    if (reasoning := message.reasoning) is None:
         return 0
     return text_tokens(reasoning.text, family) + reasoning.sealed_chars // _SEALED_CHARS_PER_TOKEN
 

@@ -6,10 +6,10 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, Self
 
-from app.messages.shapes import Message
+from app.messages.parts import Json
 from benchmarks.data import read_rows, split_run
 
-Exchange = tuple[list[Message], list[Message]]
+Exchange = tuple[list[Json], list[Json]]
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ def messages_of(turns: Iterable[Exchange]) -> list[Any]:
     return [message for question, answer in turns for message in question + answer]
 
 
-def _answered(messages: list[Message]) -> list[Exchange]:
+def _answered(messages: list[Json]) -> list[Exchange]:
     return [(question, answer) for question, answer in split_run(messages) if question]
 
 
-def _numbered(messages: list[Message], number: int) -> list[Message]:
+def _numbered(messages: list[Json], number: int) -> list[Json]:
     return [{**message, "content": f"{message['content']} ({number})"} for message in messages]

@@ -5,7 +5,7 @@ from time import perf_counter
 import psutil
 
 from app.embeddings.backends import load_embedder
-from app.messages.text import text_of
+from app.messages.model import Message
 from app.settings import Settings
 from benchmarks.speed.corpus import messages_of
 from benchmarks.speed.results import Results
@@ -20,7 +20,7 @@ _SIZE = """
 
 async def worker_rate(rig: Rig, results: Results) -> None:
     turns = rig.corpus.history(_TURNS)
-    texts = [text_of(message) for message in messages_of(turns)]
+    texts = [Message(message).text for message in messages_of(turns)]
     embedder = load_embedder(Settings())
     embedder.embed(texts[:50])
 

@@ -4,7 +4,7 @@ import json
 from functools import partial
 from time import perf_counter
 
-from app.messages.text import reply_of
+from app.messages.model import Message, reply_text
 from benchmarks.speed.corpus import messages_of
 from benchmarks.speed.results import Results
 from benchmarks.speed.rig import Rig
@@ -23,7 +23,7 @@ async def first_token(rig: Rig, results: Results) -> None:
     async def seconds_to_text(base_url: str, number: int) -> float:
         nonlocal reply
         conversation = number // _TURNS_PER_CONVERSATION
-        reply = reply_of(turns[number][1])
+        reply = reply_text(map(Message, turns[number][1]))
         messages = messages_of(turns[conversation * _TURNS_PER_CONVERSATION : number]) + turns[number][0]
         body = {"model": "gpt-4o", "messages": messages, "stream": True}
         headers = {"X-Session-Id": f"stream-{conversation}"}

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from app.messages.model import Message
-from app.messages.shapes import role_of
 from app.transcripts.turns import group_turns
 from tests.echo.conversation import Conversation, kinds, said, step
 
@@ -26,7 +25,7 @@ def talk(*turns):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_labelled_conversations(chat, case):
-    places = [at for at, message in enumerate(case["messages"]) if role_of(message) == "assistant"]
+    places = [at for at, message in enumerate(case["messages"]) if message["role"] == "assistant"]
     verdicts = [chat.turn(*turn) for turn in group_turns(map(Message, case["messages"])) if turn.output]
     flagged = [at for at, verdict in zip(places, verdicts, strict=True) if verdict.is_echo]
     if case["flag_by"] is None:
