@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from app.messages.parts import Json
 from app.messages.model import Message
+from app.messages.parts import Json
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -2,9 +2,7 @@
 
 import base64
 import struct
-from functools import cache
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _SIZE_MARK = "#size="
 _MAX_JPEG_SEGMENTS = 200

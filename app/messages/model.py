@@ -1,7 +1,6 @@
 """A message in any dialect: its raw JSON, and the typed parts that are read from it on first use."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import count
 from typing import Any
 

@@ -1,9 +1,6 @@
 """Cleans and shortens text."""
 
 import re
-from functools import cache
-from importlib import import_module
-from typing import Any
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 

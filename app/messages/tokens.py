@@ -41,9 +41,7 @@ def text_tokens(text: str, family: ModelFamily) -> int:
     return sum(len(encode(piece)) for piece in _slices(text))
 
 
-def message_tokens(
-    message: Message, family: ModelFamily, *, answers_parallel_call: bool = False
-) -> int:
+def message_tokens(message: Message, family: ModelFamily, *, answers_parallel_call: bool = False) -> int:
     text = message.text
     tokens = MESSAGE_FRAMING + text_tokens(text, family)
     if answers_parallel_call and family.wraps_parallel_calls:

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from typing_extensions import TypedDict
 
-from app.memory.branch_pages import discard_derived
+from app.memory.service import discard_derived
 from app.retention.archive import prune_blocks
 from app.storage.database import Connection
 from app.storage.repositories.sessions import Session, in_thread

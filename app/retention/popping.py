@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from uuid import UUID
 
-from app.memory.branch_pages import discard_derived
+from app.memory.service import discard_derived
 from app.offload import run_sized
 from app.retention.erasing import Quote, drop_unused_copies, keep_digests, quote, remove_turn
 from app.storage.branch import Body, visible_turns_sql
@@ -15,8 +15,9 @@ from app.storage.repositories.images import with_images
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session
 from app.storage.repositories.threads import activate, branch_at
+from app.storage.repositories.turns import insert_turns
 from app.storage.rows import ROW_COLUMNS, TurnRow, new_turn_id
-from app.turns.content import fill_row, insert_turns
+from app.turns.content import fill_row
 
 _ABOUT_THE_REPLY = ("echo", "gateway")  # the gateway's envelope may quote it, in logprobs
 # A turn that was interrupted before it had any input has none.

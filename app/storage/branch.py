@@ -97,7 +97,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Branch:
-    """A thread's active path down to `shared_depth`, and then `side_ids`. The tip itself may be hidden.
+    """A thread's active path down to `shared_depth`, and then `off_path_ids`. The tip itself may be hidden.
 
     `version` is the session's at the last write that bore on this thread.
     """
@@ -108,7 +108,7 @@ class Branch:
     policy: Policy
     tip: TurnNode | None
     shared_depth: int
-    side_ids: tuple[UUID, ...]
+    off_path_ids: tuple[UUID, ...]
     ignored: frozenset[UUID]
     is_active: bool
 
@@ -137,7 +137,7 @@ class Branch:
     @property
     def sql_arguments(self) -> tuple[UUID, int, tuple[UUID, ...], tuple[UUID, ...]]:
         """$1 to $4 of `visible_turns_sql`."""
-        return self.thread_id, self.shared_depth, self.side_ids, tuple(self.ignored)
+        return self.thread_id, self.shared_depth, self.off_path_ids, tuple(self.ignored)
 
 
 def visible_turns_sql(columns: str, where: str = "true", order_and_limit: str = "") -> str:

@@ -15,7 +15,7 @@ from app.storage.history import History
 from app.storage.repositories.sessions import Session, SessionRef
 from app.storage.rows import ROW_COLUMNS, TurnRow
 from app.transfer.schemas import FORMAT
-from app.turns.reading import sides_as_sent, timestamp
+from app.turns.reading import messages_as_sent, timestamp
 
 _TURNS_PER_READ = 500
 _TOKENS_PER_READ = 500_000
@@ -105,7 +105,7 @@ class _TurnLines:
             "turn_number": row.turn_number,
             "parent_id": str(row.parent_id) if row.parent_id in self._ignore_set_of else None,
             "status": row.status,
-            **await sides_as_sent(self._connection, self._session.id, row, body),
+            **await messages_as_sent(self._connection, self._session.id, row, body),
         } | {name: value for name, value in optional.items() if value is not None}
 
     async def _own_flags(self, row: TurnRow) -> list[str] | None:

@@ -15,6 +15,7 @@ from app.storage.repositories.images import save_images
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session, in_thread
 from app.storage.repositories.threads import activate, branch_at, create_thread, drop_empty_threads
+from app.storage.repositories.turns import fail_lapsed_turn, insert_turns
 from app.storage.rows import TurnRow
 from app.transcripts.lines import Line, decoded_lines
 from app.transcripts.reader import read_transcript
@@ -22,8 +23,6 @@ from app.transcripts.records import Record, records_in
 from app.transfer.errors import SessionNotEmpty
 from app.transfer.readers import EXPORT_MARKS, is_exported, stage_export, stage_transcript
 from app.transfer.staging import Staging
-from app.turns.commit import fail_lapsed_turn
-from app.turns.content import insert_turns
 from app.turns.errors import SessionBusy
 from app.turns.schemas import Outcome, count_of
 

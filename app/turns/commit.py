@@ -36,8 +36,7 @@ from app.storage.repositories.sessions import (
     raise_version,
 )
 from app.storage.repositories.threads import activate, create_thread, set_thread_version
-from app.storage.repositories.turns import KeyTaken, TurnWrite, save_turn
-from app.storage.repositories.turns import fail_lapsed_turn as fail_lapsed_turn
+from app.storage.repositories.turns import KeyTaken, TurnWrite, fail_lapsed_turn, save_turn
 from app.turns.errors import IdempotencyKeyReused, SessionBusy
 from app.turns.lock import MemoryLockService
 

@@ -7,13 +7,11 @@ from typing import Self
 
 from app.echo.exchange import Exchange
 from app.messages.identity import identity_of
-from app.messages.legacy import typed
 from app.messages.model import Message
 from app.messages.tokens import count_messages
 from app.storage.branch import Body
 from app.storage.digests import Digests
 from app.storage.repositories.images import take_images
-from app.storage.repositories.turns import insert_turns as insert_turns
 from app.storage.rows import TurnRow
 
 
@@ -29,7 +27,6 @@ class PreparedMessages:
 
     @classmethod
     def of(cls, messages: list[Message], digests: Digests) -> Self:
-        messages = list(map(typed, messages))
         stored, images = take_images(messages)
         return cls(
             messages=stored,

@@ -137,7 +137,7 @@ async def _placed(history: History, session: Session, alignment: Alignment) -> P
     branch = await branch_at(history.database, session, alignment.parent_id)
     ignored = branch.ignored
     if searched.is_active:  # a branch that was named keeps its own flags
-        ignored = searched.ignored | branch.ignored if branch.side_ids else searched.ignored
+        ignored = searched.ignored | branch.ignored if branch.off_path_ids else searched.ignored
     return Placement(
         replace(branch, ignored=ignored), alignment.new, alignment.search, ignored != branch.ignored
     )

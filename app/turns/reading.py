@@ -91,7 +91,9 @@ def timestamp(moment: datetime) -> str:
     return moment.isoformat(timespec="microseconds")
 
 
-async def sides_as_sent(executor: Executor, conversation_id: int, row: TurnRow, body: Body) -> TurnMessages:
+async def messages_as_sent(
+    executor: Executor, conversation_id: int, row: TurnRow, body: Body
+) -> TurnMessages:
     messages = body.input + body.output
     if row.image_hashes:
         messages = await with_images(executor, conversation_id, messages)
@@ -116,7 +118,7 @@ async def _as_json(executor: Executor, session: Session, turns: list[tuple[TurnR
 async def _turn_json(
     executor: Executor, session: Session, row: TurnRow, body: Body, shows_parent: bool, is_ignored: bool
 ) -> TurnJson:
-    messages = await sides_as_sent(executor, session.id, row, body)
+    messages = await messages_as_sent(executor, session.id, row, body)
     is_open = row.status == "PROCESSING"
     return {
         "id": str(row.id),

@@ -9,8 +9,8 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from app.memory.branch_pages import turns_in_passing
 from app.memory.recall.segments import Segment, chunk
+from app.memory.service import turns_in_passing
 from app.offload import run_sized
 from app.storage.branch import Branch, Turn
 from app.storage.history import History

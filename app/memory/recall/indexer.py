@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from app.embeddings.service import EmbeddingService
-from app.memory.branch_pages import turns_in_passing, unless_erased
 from app.memory.recall.segments import ROLES, Chunked, chunk, searchable_text, signs_of
+from app.memory.service import turns_in_passing, unless_erased
 from app.storage.branch import Branch, Turn, TurnNode
 from app.storage.history import History
 from app.storage.repositories.jobs import Job, JobPostponed

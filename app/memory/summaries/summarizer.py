@@ -8,9 +8,9 @@ import structlog
 
 from app.llm.client import Upstream
 from app.llm.completion import complete
-from app.memory.branch_pages import turns_in_passing, unless_erased
 from app.memory.errors import SummaryUnusable
 from app.memory.recall.segments import searchable_text
+from app.memory.service import turns_in_passing, unless_erased
 from app.memory.summaries.lines import lines_of_prose, lines_of_turn, render, select
 from app.memory.summaries.service import TreeLoader, extract, save_node, text_of_digest
 from app.memory.summaries.tree import Digest, Node, Summarize, Tree

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from hashlib import sha256
 
 from app.messages.images import size_suffix
-from app.messages.legacy import typed
 from app.messages.model import Message
 from app.storage.database import Executor
 
@@ -22,11 +21,11 @@ def take_images(messages: Sequence[Message]) -> tuple[list[Message], dict[bytes,
         images[digest] = data
         return _PLACEHOLDER + digest.hex() + size_suffix(url)
 
-    return [typed(message).with_inline_images(take) for message in messages], images
+    return [message.with_inline_images(take) for message in messages], images
 
 
 def image_hashes_in(stored: Sequence[Message]) -> list[bytes]:
-    urls = (image.url or "" for message in stored for image in typed(message).images)
+    urls = (image.url or "" for message in stored for image in message.images)
     return list(dict.fromkeys(filter(None, map(_digest_in, urls))))
 
 
@@ -51,9 +50,7 @@ async def with_images(executor: Executor, conversation_id: int, stored: Sequence
         hashes,
     )
     urls = {row["sha256"]: row["data"].decode("utf-8", "surrogatepass") for row in rows}
-    return [
-        typed(message).with_inline_images(lambda url: urls.get(_digest_in(url), url)) for message in stored
-    ]
+    return [message.with_inline_images(lambda url: urls.get(_digest_in(url), url)) for message in stored]
 
 
 def _digest_in(url: str) -> bytes | None:

@@ -40,7 +40,7 @@ def on_branch_sql(table: str) -> str:
 
 
 def branch_arguments(branch: Branch) -> tuple[Any, ...]:
-    return branch.thread_id, branch.shared_depth, branch.side_ids, branch.tip_id
+    return branch.thread_id, branch.shared_depth, branch.off_path_ids, branch.tip_id
 
 
 async def pages(

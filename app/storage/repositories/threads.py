@@ -133,7 +133,7 @@ async def branch_at(executor: Executor, session: Session, tip_id: UUID | None) -
         thread_id=rows[0]["thread_id"] if rows else active.thread_id,
         tip=tip,
         shared_depth=rows[-1]["depth"] if rows and rows[-1]["on_path"] else 0,
-        side_ids=tuple(row["id"] for row in rows if not row["on_path"]),
+        off_path_ids=tuple(row["id"] for row in rows if not row["on_path"]),
         ignored=await ignore_set(executor, tip.ignore_set_id if tip else None),
         is_active=False,
     )
@@ -158,7 +158,7 @@ async def activate(connection: Connection, branch: Branch) -> None:
         branch.shared_depth,
     )
     await connection.execute(
-        "UPDATE conversation_turns SET on_path = true WHERE id = ANY($1)", branch.side_ids
+        "UPDATE conversation_turns SET on_path = true WHERE id = ANY($1)", branch.off_path_ids
     )
     await connection.execute("UPDATE threads SET head_id = $2 WHERE id = $1", branch.thread_id, branch.tip_id)
 
