@@ -4,10 +4,12 @@ import argparse
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from app.messages.model import Message
 from app.messages.parts import Json
+
+M = TypeVar("M", Message, Json)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -26,15 +28,15 @@ def read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
         return [json.loads(line) for line in lines if line.strip()]
 
 
-def split_run(messages: Iterable[Json]) -> list[tuple[list[Json], list[Json]]]:
+def split_run(messages: Iterable[M]) -> list[tuple[list[M], list[M]]]:
     """One (input, output) for each assistant message. Its input is what came since the one before."""
-    turns: list[tuple[list[Json], list[Json]]] = []
-    waiting: list[Json] = []
+    turns: list[tuple[list[M], list[M]]] = []
+    waiting: list[M] = []
     for message in messages:
-        if Message(message).role == "assistant":
+        if Message.parse(message).role == "assistant":
             turns.append((waiting, [message]))
             waiting = []
-        elif Message(message).role != "system":
+        elif Message.parse(message).role != "system":
             waiting.append(message)
     return turns
 

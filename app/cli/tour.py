@@ -10,7 +10,7 @@ from rich.text import Text
 
 from app.errors import SetupError
 from app.local.process import wait_until
-from app.messages.text import text_of
+from app.messages.model import Message
 
 _SESSION = "/api/sessions/demo"
 _BUDGET = 1000
@@ -77,7 +77,7 @@ class Tour:
             parts.insert(0, f"a summary through turn {report['summary_through_turn']}")
         self._line("history", f"{report['tokens_before']:,} tokens")
         self._line("prompt", f"{context['tokens']:,} tokens: {', '.join(parts)}", "green")
-        prompt = "\n".join(map(text_of, context["messages"]))
+        prompt = "\n".join(Message(raw).text for raw in context["messages"])
         evidence = next((line for line in prompt.splitlines() if _ANSWER in line), None)
         self._line("it holds", evidence or "no door code", "green" if evidence else "red")
 

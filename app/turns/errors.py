@@ -66,12 +66,11 @@ class EchoRejected(Problem):
     status = 422
     code = "echo_rejected"
 
-    def __init__(self, verdict: Verdict, decision: Decision | None = None) -> None:
-        """The gateway gives no `decision`, as it has carried that out."""
+    def __init__(self, verdict: Verdict, decision: Decision) -> None:
         super().__init__(
             f"{verdict.reason} Nothing was stored. Give the model `echo.advice`, and send its new reply.",
             echo=verdict.model_dump(),
-            **({"decision": decision.model_dump()} if decision else {}),
+            decision=decision.model_dump(),
         )
         self.verdict = verdict
         self.decision = decision
