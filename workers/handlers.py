@@ -3,7 +3,7 @@
 from app.jobs.runner import Handler
 from app.memory.recall.indexer import Indexer
 from app.memory.summaries.summarizer import Summarizer
-from app.retention.cleanup import cleanup_handlers
+from app.retention.cleanup import erase_expired_forgets, run_cleanup
 from app.services import Services
 from app.storage.repositories.jobs import JobKind
 
@@ -14,5 +14,6 @@ def handlers_for(services: Services) -> dict[str, Handler]:
         JobKind.INDEX: Indexer(services.history, services.embeddings).run,
         JobKind.SUMMARIZE: summarizer.run,
         JobKind.SUMMARIZE_NOW: summarizer.run,
-        **cleanup_handlers(services.database, services.settings.policy),
+        JobKind.ERASE_EXPIRED: lambda job: erase_expired_forgets(services.database, job.target),
+        JobKind.CLEANUP: lambda job: run_cleanup(services.database, services.settings.policy, job.target),
     }

@@ -6,9 +6,10 @@ from typing_extensions import TypedDict
 
 from app.messages.fields import RequestModel
 from app.policy import RetentionDays
-from app.retention.cleanup import CleanupJob, get_cleanup, start_cleanup
+from app.retention.cleanup import get_cleanup, start_cleanup
+from app.retention.schemas import CleanupJob
 from app.storage.paging import Page, Paging
-from app.storage.repositories import jobs as backlog
+from app.storage.repositories import jobs
 from app.turns.reading import timestamp
 from app.web.calls import KeyHeader, idempotency_key, services_of
 from app.web.responses import JsonResponse, write_response
@@ -65,16 +66,15 @@ class Retried(TypedDict):
 @router.get("/parked-jobs", response_model=Page[ParkedJobJson])
 async def list_parked_jobs(request: Request, paging: Annotated[Paging, Query()]) -> Response:
     """Jobs of all tenants that failed too often. Needs an admin key."""
-    database = services_of(request).database
-    jobs = await backlog.page_of_parked_jobs(database, paging.sql("jobs.id", "$2"), paging.bound)
-    items = [job._asdict() | {"parked_at": timestamp(job.parked_at)} for job in jobs]
-    return JsonResponse(paging.page(items, [job.id for job in jobs]))
+    parked = await jobs.parked_jobs(services_of(request).database, paging)
+    items = [job._asdict() | {"parked_at": timestamp(job.parked_at)} for job in parked]
+    return JsonResponse(paging.page(items, [job.id for job in parked]))
 
 
 @router.post("/parked-jobs/retry", response_model=Retried)
 async def retry_parked_jobs(request: Request, body: RetryRequest) -> Response:
     """Queues them again, and names those that were parked. Needs an admin key."""
     services = services_of(request)
-    retried = await backlog.retry_parked(services.database, body.ids)
+    retried = await jobs.retry_parked(services.database, body.ids)
     services.nudger.nudge()
     return JsonResponse({"retried": retried})

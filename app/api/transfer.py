@@ -13,7 +13,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from app.transfer.export import export_session, spooled
-from app.transfer.importing import Imported, stage_file, store_staged
+from app.transfer.importing import stage_file, store_staged
+from app.transfer.schemas import Imported
 from app.transfer.staging import Staging
 from app.web.calls import Reading, Writing
 from app.web.responses import write_response

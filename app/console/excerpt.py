@@ -3,31 +3,19 @@
 from collections.abc import Sequence
 from uuid import UUID
 
-import asyncpg
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from app.offload import run_sized
-from app.storage.database import Executor
 from app.storage.history import DEEPEST, History
-from app.storage.repositories.sessions import Session, SessionRef
+from app.storage.repositories import branches
+from app.storage.repositories.sessions import SessionRef
 from app.storage.repositories.threads import latest_threads
-from app.storage.rows import ROW_COLUMNS, Status, TurnRow, find_row
+from app.storage.rows import Status, find_row
 from app.turns.reading import TurnJson, turns_json
 
 _BYTES_PER_ROW = 100
-_SIDE_TURNS = """
-    SELECT id, parent_id, turn_number, status FROM conversation_turns
-    WHERE conversation_id = $1 AND thread_id = $3 AND NOT on_path AND forget_id IS NULL
-        AND id IS DISTINCT FROM $2
-    ORDER BY depth DESC, turn_number
-"""
-
 _LARGE_TURN_TOKENS = 5000
-_ON_PATH = "FROM conversation_turns WHERE thread_id = $1 AND on_path AND forget_id IS NULL"
-_DEPTH = f"SELECT depth {_ON_PATH} AND turn_number = $2"
-_BEFORE = f"SELECT {ROW_COLUMNS} {_ON_PATH} AND depth < $2 ORDER BY depth DESC LIMIT $3"
-_ONWARD = f"SELECT {ROW_COLUMNS} {_ON_PATH} AND depth >= $2 ORDER BY depth LIMIT $3"
 
 
 class Fork(TypedDict):
@@ -44,25 +32,20 @@ class Fork(TypedDict):
 Forks = dict[UUID | None, list[Fork]]
 
 
-async def read_forks(executor: Executor, session: Session, live_turn_id: UUID | None) -> Forks:
-    """By the turn that they follow. The turn that is being answered is no fork."""
-    rows = await executor.fetch(_SIDE_TURNS, session.id, live_turn_id, session.thread_id)
-    return await run_sized(len(rows) * _BYTES_PER_ROW, lambda: _fold(rows))
-
-
-def _fold(deepest_first: Sequence[asyncpg.Record]) -> Forks:
+def _fold(deepest_first: Sequence[branches.OffPathTurn]) -> Forks:
+    """By the turn that they follow."""
     forks: Forks = {}
     for row in deepest_first:
-        below = [fork for fork in forks.pop(row["id"], ()) if fork["status"] == "COMPLETED"]
+        below = [fork for fork in forks.pop(row.id, ()) if fork["status"] == "COMPLETED"]
         newest = max(below, key=lambda fork: fork["tip_number"], default=None)
-        forks.setdefault(row["parent_id"], []).append(
+        forks.setdefault(row.parent_id, []).append(
             {
-                "first_id": str(row["id"]),
-                "first_number": row["turn_number"],
-                "tip_id": newest["tip_id"] if newest else str(row["id"]),
-                "tip_number": newest["tip_number"] if newest else row["turn_number"],
+                "first_id": str(row.id),
+                "first_number": row.turn_number,
+                "tip_id": newest["tip_id"] if newest else str(row.id),
+                "tip_number": newest["tip_number"] if newest else row.turn_number,
                 "length": newest["length"] + 1 if newest else 1,
-                "status": row["status"],
+                "status": row.status,
             }
         )
     return forks
@@ -100,9 +83,13 @@ async def read_excerpt(history: History, ref: SessionRef, wanted: ExcerptRange) 
     if wanted.thread is None and session.head_thread_id is None:  # all of its threads are named
         for latest in await latest_threads(history.database, session, 1):
             session = await history.session(ref, thread=latest.id)
-    rows, has_earlier, has_later = await _rows(history, session, wanted)
+    rows, has_earlier, has_later = await branches.turns_around(
+        history.database, session.thread_id, wanted.at, wanted.before, wanted.onward
+    )
     live_id = session.open_turn.id if session.open_turn and session.open_turn.is_live else None
-    forks = await read_forks(history.database, session, live_id)
+    # The turn that is being answered is no fork.
+    off_path = await branches.off_path_turns(history.database, session, but=live_id)
+    forks = await run_sized(len(off_path) * _BYTES_PER_ROW, lambda: _fold(off_path))
     if live_id and not has_later and (live := await find_row(history.database, session.id, live_id)):
         rows = [*(row for row in rows if row.id != live_id), live]
     small = [row for row in rows if row.tokens < _LARGE_TURN_TOKENS and not row.image_hashes]
@@ -125,14 +112,3 @@ async def read_excerpt(history: History, ref: SessionRef, wanted: ExcerptRange) 
         "has_later": has_later,
         "forks_at_end": [] if has_later else forks.get(head_id, []),
     }
-
-
-async def _rows(history: History, session: Session, wanted: ExcerptRange) -> tuple[list[TurnRow], bool, bool]:
-    """The rows in order, and whether the branch goes on before and after them."""
-    database = history.database
-    depth = await database.fetchval(_DEPTH, session.thread_id, wanted.at) if wanted.at else None
-    count = wanted.before if depth else wanted.before + wanted.onward
-    before = await database.fetch(_BEFORE, session.thread_id, depth or DEEPEST, count + 1)
-    onward = await database.fetch(_ONWARD, session.thread_id, depth, wanted.onward + 1) if depth else []
-    rows = [TurnRow(**record) for record in [*reversed(before[:count]), *onward[: wanted.onward]]]
-    return rows, len(before) > count, len(onward) > wanted.onward

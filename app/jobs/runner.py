@@ -10,12 +10,12 @@ from prometheus_client import Counter
 from app.errors import Problem, StorageUnavailable
 from app.settings import Settings
 from app.storage.database import Database
-from app.storage.repositories import jobs as queue
+from app.storage.repositories import jobs
 from app.storage.repositories.jobs import Job, JobPostponed
 
-Handler = Callable[[Job], Awaitable[None]]
+Handler = Callable[[Job], Awaitable[object]]
 
-_LANES = 4  # several at once, so that a slow summary model does not hold up indexing
+_JOBS_AT_ONCE = 4  # several at once, so that a slow summary model does not hold up indexing
 _POLL_SECONDS = 0.25
 
 _log = structlog.get_logger()
@@ -37,11 +37,14 @@ class JobRunner:
             while True:
                 is_late = monotonic() > deadline
                 # While a long job keeps this worker busy anyway, others still get their turn.
-                if len(running) < _LANES and (not is_late or running & begun_in_time):
-                    jobs = await queue.claim(
-                        self._database, _LANES - len(running), self._settings.job_lease_seconds
+                if len(running) < _JOBS_AT_ONCE and (not is_late or running & begun_in_time):
+                    claimed = await jobs.claim(
+                        self._database,
+                        _JOBS_AT_ONCE - len(running),
+                        self._settings.job_lease_seconds,
+                        self._handlers,
                     )
-                    running = running | {asyncio.create_task(self._run(job)) for job in jobs}
+                    running = running | {asyncio.create_task(self._run(job)) for job in claimed}
                     if not is_late:
                         begun_in_time = running
                 if not running:
@@ -64,20 +67,20 @@ class JobRunner:
     async def _attempt(self, job: Job) -> str:
         max_attempts = self._settings.job_max_attempts
         if job.attempts > max_attempts:
-            await queue.fail(self._database, job, "worker_lost", max_attempts)
+            await jobs.fail(self._database, job, "worker_lost", max_attempts)
             return "parked"
         try:
             await self._run_renewing(job)
         except JobPostponed as postponed:
-            await queue.postpone(self._database, job, postponed.seconds)
+            await jobs.postpone(self._database, job, postponed.seconds)
             return "postponed"
         except Exception as error:  # noqa: BLE001 (any failure goes to the job's row, to be retried)
             # An exception's own text may quote a message.
             cause = error.code if isinstance(error, Problem) else type(error).__name__
-            parked = await queue.fail(self._database, job, cause, max_attempts)
+            parked = await jobs.fail(self._database, job, cause, max_attempts)
             _log.warning("job_failed", job_id=job.id, kind=job.kind, parked=parked, exc_info=error)
             return "parked" if parked else "failed"
-        await queue.finish(self._database, job)
+        await jobs.finish(self._database, job)
         return "done"
 
     async def _run_renewing(self, job: Job) -> None:
@@ -85,7 +88,7 @@ class JobRunner:
         work = asyncio.ensure_future(self._handlers[job.kind](job))
         try:
             while not (await asyncio.wait([work], timeout=lease / 3))[0]:
-                await queue.extend(self._database, job, lease)
+                await jobs.extend(self._database, job, lease)
             work.result()
         finally:
             work.cancel()

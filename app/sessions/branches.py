@@ -1,22 +1,21 @@
-"""Ignore flags. A branch's are the set that its tip points to, and a new turn takes over its parent's."""
+"""Moves the head, and ignores turns.
+
+A branch ignores the set that its tip points to, and a new turn takes over its parent's.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
 from uuid import UUID
 
-from app.retention.errors import TurnNotOnBranch
-from app.storage.branch import Branch, visible_turns_sql
+from app.sessions.errors import TurnNotOnBranch
+from app.sessions.schemas import Flags, HeadMoved
+from app.storage.branch import Branch
 from app.storage.database import Connection
+from app.storage.repositories import branches
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session, ThreadOf, in_thread
 from app.storage.repositories.threads import TurnOrRoot, activate, named_branch
-from app.turns.schemas import Outcome, count_of
-
-_ON_BRANCH = visible_turns_sql("t.id, t.depth", "t.id = ANY($5)", "ORDER BY depth")
-
-
-class Flags(Outcome):
-    ignored_turn_ids: list[str]
+from app.turns.schemas import count_of
 
 
 async def set_ignored(
@@ -30,18 +29,14 @@ async def set_ignored(
     named = frozenset(turn_ids)
     if branch is None:
         branch = (await in_thread(connection, session, ThreadOf(min(named)) if named else None)).branch
-    rows = await connection.fetch(_ON_BRANCH, *unflagged(branch).sql_arguments, named | branch.ignored)
-    on_branch: list[UUID] = [row["id"] for row in rows]
+    on_branch = await branches.turn_ids_on(connection, unflagged(branch), named | branch.ignored)
     if strangers := named.difference(on_branch):
         await named_branch(connection, session, min(strangers))  # says so if it is unknown, erased or open
         raise TurnNotOnBranch
     flags = branch.ignored | named if ignored else branch.ignored - named
     if branch.tip and flags != branch.ignored:
-        await connection.execute(
-            "UPDATE conversation_turns SET ignore_set_id = $2 WHERE id = $1",
-            branch.tip.id,
-            await save_ignore_set(connection, session.id, flags),
-        )
+        set_id = await branches.save_ignore_set(connection, session.id, flags)
+        await branches.set_ignore_set(connection, branch.tip.id, set_id)
         await enqueue(connection, session.id, *AFTER_A_CHANGE)
     in_force = [str(turn_id) for turn_id in on_branch if turn_id in flags]
     return {
@@ -55,32 +50,13 @@ def unflagged(branch: Branch) -> Branch:
     return replace(branch, ignored=frozenset())
 
 
-async def save_ignore_set(
-    connection: Connection, conversation_id: int, turn_ids: Collection[UUID]
-) -> int | None:
-    if not turn_ids:
-        return None
-    set_id: int = await connection.fetchval(
-        "INSERT INTO ignore_sets (conversation_id, turn_ids) VALUES ($1, $2) RETURNING id",
-        conversation_id,
-        list(turn_ids),
-    )
-    return set_id
-
-
-class HeadMoved(Outcome):
-    head_id: str | None
-
-
 async def move_head(connection: Connection, session: Session, name: TurnOrRoot) -> HeadMoved:
     """A turn of a named thread moves only that thread's head. Any other takes the session's too."""
     if name != "root":
         session = await in_thread(connection, session, ThreadOf(name))
     branch = await named_branch(connection, session, name)
     if session.is_thread_saved and session.thread_name is None:
-        await connection.execute(
-            "UPDATE conversations SET head_thread_id = $2 WHERE id = $1", session.id, session.thread_id
-        )
+        await branches.set_head_thread(connection, session.id, session.thread_id)
     if not branch.is_active:
         await activate(connection, branch)
         await enqueue(connection, session.id, *AFTER_A_CHANGE)

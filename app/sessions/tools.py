@@ -1,19 +1,14 @@
 """Tools with which an agent manages its own context."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 from uuid import UUID
 
-from pydantic import Field
-from typing_extensions import TypedDict
-
-from app.messages.calls import calls_of
-from app.messages.fields import RequestModel
-from app.messages.images import images_of
-from app.messages.shapes import Message, role_of
-from app.messages.text import clean, text_of
+from app.messages.model import Message
+from app.messages.text import clean
 from app.offload import run_sized
-from app.sessions.branches import Flags, set_ignored, unflagged
+from app.sessions.branches import set_ignored, unflagged
+from app.sessions.schemas import Flags, Listed, Listing
 from app.storage.branch import Branch, Turn
 from app.storage.database import Connection, Executor
 from app.storage.history import DEEPEST, History
@@ -23,23 +18,6 @@ from app.storage.rows import require_row
 from app.turns.placement import branch_before
 
 _LABEL_CHARS = 60
-
-
-class TurnIds(RequestModel):
-    turn_ids: list[Annotated[UUID, Field(strict=False)]] = Field(max_length=10_000)
-
-
-class Listing(RequestModel):
-    limit: Annotated[int, Field(ge=1, le=1000)] | None = None
-    after: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,8}$")] | None = None
-
-
-class Listed(TypedDict):
-    id: str
-    turn_number: int
-    label: str
-    tokens: int
-    ignored: bool
 
 
 def _tool(name: str, description: str, properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
@@ -113,11 +91,11 @@ async def _agents_branch(executor: Executor, session: Session) -> Branch:
 
 
 def _listed(turn: Turn, branch: Branch) -> Listed:
-    sides = (_label(turn.body.input[::-1]), _label(turn.body.output))
+    labels = (_label(turn.body.input[::-1]), _label(turn.body.output))
     return {
         "id": str(turn.node.id),
         "turn_number": turn.node.turn_number,
-        "label": " → ".join(filter(None, sides)),
+        "label": " → ".join(filter(None, labels)),
         "tokens": turn.node.tokens,
         "ignored": turn.node.id in branch.ignored,
     }
@@ -126,8 +104,8 @@ def _listed(turn: Turn, branch: Branch) -> Listed:
 def _label(messages: Sequence[Message]) -> str:
     """The start of the first message that says or does something."""
     for message in messages:
-        calls = ", ".join(f"{call.name}({call.arguments[:_LABEL_CHARS]})" for call in calls_of(message))
-        said = text_of(message).lstrip() or calls or ("[image]" if images_of(message) else "")
+        calls = ", ".join(f"{call.name}({call.arguments[:_LABEL_CHARS]})" for call in message.calls)
+        said = message.text.lstrip() or calls or ("[image]" if message.images else "")
         if words := " ".join(clean(said[: 4 * _LABEL_CHARS]).split()):
-            return f"{role_of(message)}: {words[:_LABEL_CHARS]}{'…' if len(words) > _LABEL_CHARS else ''}"
+            return f"{message.role}: {words[:_LABEL_CHARS]}{'…' if len(words) > _LABEL_CHARS else ''}"
     return ""

@@ -3,8 +3,8 @@ from app.transcripts.lines import BadLine
 
 
 class LineInvalid(InvalidRequest):
-    def __init__(self, bad: BadLine) -> None:
-        super().__init__(f"Nothing was imported. Fix {bad}", line=bad.number)
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"Nothing was imported. Fix {BadLine(line, cause)}", line=line)
 
 
 class NothingToImport(InvalidRequest):

@@ -12,66 +12,45 @@ from app.messages import codec
 from app.storage.branch import Body
 from app.storage.database import Connection
 from app.storage.history import History
+from app.storage.repositories import branches, transfer
 from app.storage.repositories.sessions import Session, SessionRef
-from app.storage.rows import ROW_COLUMNS, TurnRow
+from app.storage.rows import TurnRow
 from app.transfer.schemas import FORMAT
 from app.turns.reading import messages_as_sent, timestamp
 
-_TURNS_PER_READ = 500
 _TOKENS_PER_READ = 500_000
 # JSON allows these raw, but many readers of lines split at them.
 _LINE_BREAKS = {letter.encode(): f"\\u{ord(letter):04x}".encode() for letter in "\x85\u2028\u2029"}
-
-_HEADER = """
-    SELECT policy,
-        (SELECT count(*) FROM conversation_turns WHERE conversation_id = c.id AND forget_id IS NULL)
-            AS turn_count
-    FROM conversations c WHERE id = $1
-"""
-_OTHER_THREADS = """
-    SELECT id, name, (SELECT id FROM conversation_turns WHERE id = threads.head_id AND forget_id IS NULL)
-    FROM threads WHERE conversation_id = $1 AND id <> $2
-        AND id IN (SELECT thread_id FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL)
-    ORDER BY position
-"""
-_PARENTS_FIRST = f"""
-    SELECT {ROW_COLUMNS} FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL
-    ORDER BY depth, turn_number
-"""
 
 _CHUNK_BYTES = 256 * 1024
 
 
 async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[bytes, None]:
     """Holds a database connection until it ends, so give it to callers through `spooled`."""
-    async with (
-        history.database.connection() as connection,
-        connection.transaction(isolation="repeatable_read", readonly=True),
-    ):
+    async with transfer.snapshot(history.database) as connection:
         session = await history.session(ref, via=connection)
         session.require_saved()
         yield _encoded([await _header(connection, session)])
         lines = _TurnLines(history, connection, session)
-        cursor = await connection.cursor(_PARENTS_FIRST, session.id)
-        while records := await cursor.fetch(_TURNS_PER_READ):
-            for rows in _in_bounded_runs([TurnRow(**record) for record in records]):
+        async for batch in transfer.turns_parents_first(connection, session.id):
+            for rows in _in_bounded_runs(batch):
                 yield await asyncio.to_thread(_encoded, await lines.of(rows))
 
 
 async def _header(connection: Connection, session: Session) -> dict[str, Any]:
-    (row,) = await connection.fetch(_HEADER, session.id)
+    policy, turn_count = await transfer.policy_and_turn_count(connection, session.id)
     threads = [
         {"id": str(thread_id), "name": name, "head_id": head_id and str(head_id)}
-        for thread_id, name, head_id in await connection.fetch(_OTHER_THREADS, session.id, session.thread_id)
+        for thread_id, name, head_id in await transfer.other_threads(connection, session)
     ]
     return {
         "format": FORMAT,
         "version": 2 if threads else 1,
         "session_id": session.ref.session_id,
         "exported_at": timestamp(session.now),
-        "turn_count": row["turn_count"],
+        "turn_count": turn_count,
         "head_id": session.visible_head_id and str(session.visible_head_id),
-        "policy": row["policy"],
+        "policy": policy,
     } | ({"threads": threads} if threads else {})
 
 
@@ -111,10 +90,8 @@ class _TurnLines:
     async def _own_flags(self, row: TurnRow) -> list[str] | None:
         if row.ignore_set_id == self._ignore_set_of.get(row.parent_id):
             return None
-        ignored = await self._connection.fetchval(
-            "SELECT turn_ids FROM ignore_sets WHERE id = $1", row.ignore_set_id
-        )
-        return sorted(str(turn_id) for turn_id in ignored or () if turn_id in self._ignore_set_of)
+        ignored = await branches.ignored_turn_ids(self._connection, row.ignore_set_id)
+        return sorted(str(turn_id) for turn_id in ignored if turn_id in self._ignore_set_of)
 
 
 def _in_bounded_runs(rows: list[TurnRow]) -> Iterator[list[TurnRow]]:

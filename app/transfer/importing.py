@@ -7,10 +7,10 @@ from typing import IO, TypeVar
 from uuid import UUID
 
 from app.errors import InvalidRequest, PayloadTooLarge
-from app.sessions.branches import save_ignore_set
 from app.sessions.service import set_policy
 from app.storage.branch import TurnNode
 from app.storage.database import Connection
+from app.storage.repositories import branches, transfer
 from app.storage.repositories.images import save_images
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session, in_thread
@@ -22,9 +22,10 @@ from app.transcripts.reader import read_transcript
 from app.transcripts.records import Record, records_in
 from app.transfer.errors import SessionNotEmpty
 from app.transfer.readers import EXPORT_MARKS, is_exported, stage_export, stage_transcript
+from app.transfer.schemas import Imported
 from app.transfer.staging import Staging
 from app.turns.errors import SessionBusy
-from app.turns.schemas import Outcome, count_of
+from app.turns.schemas import count_of
 
 T = TypeVar("T")
 
@@ -32,16 +33,8 @@ _HEADER_WITHIN_LINES = 8  # pretty-printed, a header spans several
 _BODIES_PER_VALUE = 4  # an exported turn holds two requests' text, and escapes may double that
 _HIGHEST_NUMBER = 2 * 10**9
 
-_NO_LONGER_FORGOTTEN = "DELETE FROM forgotten_messages WHERE conversation_id = $1 AND digest = ANY($2)"
-_ADD_TO_SESSION = """
-    UPDATE conversations SET turn_count = turn_count + $2, next_number = next_number + $3,
-        tokens = tokens + $4, cost_cents = cost_cents + $5, echoes = echoes + $6, archived_at = NULL,
-        last_turn_at = (SELECT max(created_at) FROM conversation_turns WHERE conversation_id = $1)
-    WHERE id = $1
-"""
 
-
-class MeteredFile:
+class _LimitedFile:
     """Reads from the file's start, and refuses to read more than `most_bytes` for one item."""
 
     def __init__(self, file: IO[bytes], most_bytes: int) -> None:
@@ -66,30 +59,23 @@ class MeteredFile:
             yield item
 
 
-class Imported(Outcome):
-    turns: int
-    branches: int
-    head_id: str | None
-    system_messages_skipped: int
-
-
 def stage_file(file: IO[bytes], staging: Staging, max_body_bytes: int) -> None:
     """Blocks, so it belongs in a thread."""
     most_bytes = _BODIES_PER_VALUE * max_body_bytes
-    metered = MeteredFile(file, most_bytes)
-    lines = decoded_lines(metered)
-    opening = list(islice(metered.items(lines), _HEADER_WITHIN_LINES))
+    limited = _LimitedFile(file, most_bytes)
+    lines = decoded_lines(limited)
+    opening = list(islice(limited.items(lines), _HEADER_WITHIN_LINES))
     if any(isinstance(line, Line) and mark in line.text for line in opening for mark in EXPORT_MARKS):
-        records = metered.items(records_in(chain(opening, lines)))
+        records = limited.items(records_in(chain(opening, lines)))
         if isinstance(first := next(records), Record) and is_exported(first):
             return stage_export(first, records, staging)
-    metered = MeteredFile(file, most_bytes)
-    return stage_transcript(metered.items(read_transcript(metered)), staging)
+    limited = _LimitedFile(file, most_bytes)
+    return stage_transcript(limited.items(read_transcript(limited)), staging)
 
 
 async def store_staged(connection: Connection, session: Session, staging: Staging) -> Imported:
     """A transcript goes below the head. An export starts at the root, and brings its policy."""
-    if session.next_number + staging.last_number > _HIGHEST_NUMBER:
+    if session.next_number + staging.totals.last_number > _HIGHEST_NUMBER:
         raise InvalidRequest("This session has used too many turn numbers. Import under a new session id.")
     if session.open_turn and session.open_turn.is_live:
         raise SessionBusy("A turn is open in this session. Import when it is completed or has failed.")
@@ -97,13 +83,15 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
         await fail_lapsed_turn(connection, session.open_turn.id)
     base = session.branch.tip
     if staging.policy is not None:
-        if await connection.fetchval("SELECT turn_count FROM conversations WHERE id = $1", session.id):
+        if await transfer.has_turns(connection, session.id):
             raise SessionNotEmpty
         await activate(connection, await branch_at(connection, session, None))
         await set_policy(connection, session, staging.policy)
         base = None
     thread_ids = await _prepare_threads(connection, session, staging)
-    ignore_set_ids = [await save_ignore_set(connection, session.id, ids) for ids in staging.ignore_sets]
+    ignore_set_ids = [
+        await branches.save_ignore_set(connection, session.id, ids) for ids in staging.ignore_sets
+    ]
     batches = staging.batches()
     while batch := await asyncio.to_thread(next, batches, None):
         for row, _ in batch.turns:
@@ -116,15 +104,14 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
         await insert_turns(connection, session.id, batch.turns)
         if session.next_number > 1:
             digests = [digest for row, _ in batch.turns for digest in row.message_digests]
-            await connection.execute(_NO_LONGER_FORGOTTEN, session.id, digests)
-    totals = (staging.turn_count, staging.last_number, staging.tokens, staging.cost_cents, staging.echoes)
-    await connection.execute(_ADD_TO_SESSION, session.id, *totals)
+            await transfer.drop_forgotten_digests(connection, session.id, digests)
+    await transfer.add_to_session(connection, session.id, staging.totals)
     await drop_empty_threads(connection, session.id)
     await enqueue(connection, session.id, *AFTER_A_CHANGE)
     return {
         "success": True,
-        "message": f"Imported {count_of(staging.turn_count, 'turn')}.",
-        "turns": staging.turn_count,
+        "message": f"Imported {count_of(staging.totals.turns, 'turn')}.",
+        "turns": staging.totals.turns,
         "branches": await asyncio.to_thread(staging.count_branches),
         "head_id": str(staging.head_id) if staging.head_id else None,
         "system_messages_skipped": staging.system_messages,
@@ -136,7 +123,7 @@ async def _prepare_threads(connection: Connection, session: Session, staging: St
     if not session.is_thread_saved:
         await create_thread(connection, session.id, session.thread_id, None)
     stored_ids = {staging.head_thread_id: session.thread_id}
-    heads = [(session.thread_id, staging.head_id)]
+    await branches.set_head(connection, session.thread_id, staging.head_id)
     for thread in staging.other_threads:
         # A thread whose turns are all forgotten still has its name.
         namesake = await in_thread(connection, session, thread.name) if thread.name else None
@@ -146,8 +133,7 @@ async def _prepare_threads(connection: Connection, session: Session, staging: St
         else:
             await create_thread(connection, session.id, thread.id, thread.name)
             stored_ids[thread.id] = thread.id
-        heads.append((stored_ids[thread.id], thread.head_id))
-    await connection.executemany("UPDATE threads SET head_id = $2 WHERE id = $1", heads)
+        await branches.set_head(connection, stored_ids[thread.id], thread.head_id)
     return stored_ids
 
 

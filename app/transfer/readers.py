@@ -9,9 +9,9 @@ from pydantic import BaseModel, ValidationError
 
 from app.echo.schemas import Verdict
 from app.errors import InvalidRequest, describe_invalid
-from app.messages.shapes import role_of
 from app.sessions.service import checked_overrides
 from app.storage.branch import Body
+from app.storage.repositories.transfer import ThreadHead
 from app.storage.rows import TurnRow, new_turn_id
 from app.transcripts.lines import BadLine
 from app.transcripts.reader import Entry
@@ -19,7 +19,7 @@ from app.transcripts.records import Record
 from app.transcripts.turns import Turn, TurnGrouper
 from app.transfer.errors import LineInvalid, NothingToImport
 from app.transfer.schemas import FORMAT, VERSIONS, HeaderLine, TurnLine
-from app.transfer.staging import StagedThread, Staging
+from app.transfer.staging import Staging
 from app.turns.completion import spend_details
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -39,44 +39,42 @@ def stage_export(first: Record, rest: Iterable[Record | BadLine], staging: Stagi
     thread_ids = {thread.id for thread in header.threads}
     names = [thread.name for thread in header.threads if thread.name is not None]
     if len(thread_ids) < len(header.threads) or len(set(names)) < len(names):
-        raise LineInvalid(BadLine(first.line, "Two of the `threads` have the same `id` or `name`."))
+        raise LineInvalid(first.line, "Two of the `threads` have the same `id` or `name`.")
     reader, last_line = _TurnReader(staging, thread_ids), first.line
     for record in rest:
         if isinstance(record, BadLine):
-            raise LineInvalid(record)
+            raise LineInvalid(*record)
         reader.add(record)
         last_line = record.line
-    if staging.turn_count != header.turn_count:
+    if staging.totals.turns != header.turn_count:
         cause = (
             f"The header's `turn_count` is {header.turn_count}, but the file ends here after "
-            f"{staging.turn_count}. Export it again if it was cut off, or else correct the header."
+            f"{staging.totals.turns}. Export it again if it was cut off, or else correct the header."
         )
-        raise LineInvalid(BadLine(last_line, cause))
+        raise LineInvalid(last_line, cause)
     staging.head_id = header.head_id and reader.new_id(header.head_id)
     if staging.head_id and not staging.is_completed(staging.head_id, staging.head_thread_id):
-        raise LineInvalid(BadLine(first.line, "`head_id` is no completed turn of this file."))
+        raise LineInvalid(first.line, "`head_id` is no completed turn of this file.")
     for entry in header.threads:
-        thread = StagedThread(
+        thread = ThreadHead(
             reader.new_id(entry.id), entry.name, entry.head_id and reader.new_id(entry.head_id)
         )
         if thread.head_id and not staging.is_completed(thread.head_id, thread.id):
-            raise LineInvalid(
-                BadLine(first.line, "A thread's `head_id` is no completed turn of that thread.")
-            )
+            raise LineInvalid(first.line, "A thread's `head_id` is no completed turn of that thread.")
         staging.other_threads.append(thread)
 
 
 def _header_in(record: Record, staging: Staging) -> HeaderLine:
     if record.value.get("format") != FORMAT:
-        raise LineInvalid(BadLine(record.line, "This is a turn, but an export starts with its header."))
+        raise LineInvalid(record.line, "This is a turn, but an export starts with its header.")
     if record.value.get("version") not in VERSIONS:
         cause = f"This server reads exports up to `version` {max(VERSIONS)}. Upgrade it to read a newer one."
-        raise LineInvalid(BadLine(record.line, cause))
+        raise LineInvalid(record.line, cause)
     header = _parsed(HeaderLine, record)
     try:
         staging.policy = checked_overrides(header.policy)
     except InvalidRequest as error:
-        raise LineInvalid(BadLine(record.line, error.detail)) from None
+        raise LineInvalid(record.line, error.detail) from None
     return header
 
 
@@ -93,7 +91,7 @@ class _TurnReader:
     def add(self, record: Record) -> None:
         line = _parsed(TurnLine, record)
         if line.thread_id and line.thread_id not in self._thread_ids:
-            raise LineInvalid(BadLine(record.line, "`thread_id` is none of the header's `threads`."))
+            raise LineInvalid(record.line, "`thread_id` is none of the header's `threads`.")
         row = TurnRow(
             id=self.new_id(line.id),
             thread_id=self.new_id(line.thread_id) if line.thread_id else self._staging.head_thread_id,
@@ -108,12 +106,10 @@ class _TurnReader:
             completed_at=line.completed_at,
         )
         if line.id in self._taken or line.turn_number in self._taken:
-            raise LineInvalid(BadLine(record.line, "An earlier line has the same `id` or `turn_number`."))
+            raise LineInvalid(record.line, "An earlier line has the same `id` or `turn_number`.")
         if row.parent_id and not self._staging.is_completed(row.parent_id, row.thread_id):
             raise LineInvalid(
-                BadLine(
-                    record.line, "`parent_id` is no completed turn of the same thread on an earlier line."
-                )
+                record.line, "`parent_id` is no completed turn of the same thread on an earlier line."
             )
         self._taken |= {line.id, line.turn_number}
         ignored = None if line.ignored_turn_ids is None else list(map(self.new_id, line.ignored_turn_ids))
@@ -136,9 +132,7 @@ class _TurnReader:
             if verdict.matched_turn_id is not None:
                 verdict.matched_turn_id = str(self.new_id(UUID(verdict.matched_turn_id)))
         except ValueError:
-            raise LineInvalid(
-                BadLine(record.line, "`echo` names a turn by something that is no id.")
-            ) from None
+            raise LineInvalid(record.line, "`echo` names a turn by something that is no id.") from None
         return verdict.model_dump(exclude_defaults=True)
 
 
@@ -146,7 +140,7 @@ def _parsed(model: type[Model], record: Record, *within: str) -> Model:
     try:
         return model.model_validate(record.value)
     except ValidationError as error:
-        raise LineInvalid(BadLine(record.line, describe_invalid(error.errors(), *within))) from None
+        raise LineInvalid(record.line, describe_invalid(error.errors(), *within)) from None
 
 
 def stage_transcript(entries: Iterable[Entry | BadLine], staging: Staging) -> None:
@@ -154,12 +148,12 @@ def stage_transcript(entries: Iterable[Entry | BadLine], staging: Staging) -> No
     last: Entry | None = None
     for entry in entries:
         if isinstance(entry, BadLine):
-            raise LineInvalid(entry)
-        if role_of(entry.message) == "system":
+            raise LineInvalid(*entry)
+        if entry.message.role == "system":
             staging.system_messages += 1
             continue
         # Input still waits for its reply, which an interleaved log may bring later.
-        if last and last.conversation != entry.conversation and role_of(last.message) == "assistant":
+        if last and last.conversation != entry.conversation and last.message.role == "assistant":
             branches.finish(last.conversation)
         branches.add(entry)
         last = entry
@@ -192,7 +186,7 @@ class _Branches:
         row = TurnRow(
             id=new_turn_id(),
             thread_id=self._staging.head_thread_id,
-            turn_number=self._staging.turn_count + 1,
+            turn_number=self._staging.totals.turns + 1,
             parent_id=self.tips.get(conversation),
             status="COMPLETED",
             user_input_hash=b"",

@@ -11,7 +11,7 @@ from pydantic import Field
 from app.messages.fields import AnyText, InputMessages, JsonObject, OutputMessages, RequestModel
 from app.policy import Name
 from app.storage.rows import Status
-from app.turns.schemas import Moment, Spend
+from app.turns.schemas import Moment, Outcome, Spend
 
 FORMAT = "antiecho.session"
 VERSIONS = (1, 2)
@@ -54,3 +54,10 @@ class TurnLine(Spend):
     processing_time_ms: int | None = Field(None, ge=0, lt=2**63)
     created_at: Moment
     completed_at: Moment | None = None
+
+
+class Imported(Outcome):
+    turns: int
+    branches: int
+    head_id: str | None
+    system_messages_skipped: int

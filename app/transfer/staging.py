@@ -10,8 +10,8 @@ from app.errors import InvalidRequest
 from app.settings import Settings
 from app.storage.branch import Body, TurnNode
 from app.storage.digests import Digests
+from app.storage.repositories.transfer import ImportTotals, ThreadHead
 from app.storage.rows import TurnRow
-from app.transcripts.lines import BadLine
 from app.transfer.errors import LineInvalid
 from app.transfer.schemas import MAX_TURNS
 from app.turns.content import fill_row
@@ -36,12 +36,6 @@ class _Node(NamedTuple):
     thread_id: UUID
 
 
-class StagedThread(NamedTuple):
-    id: UUID
-    name: str | None
-    head_id: UUID | None
-
-
 class Staging:
     """Blocks, so it belongs in a thread. `spool` is a nameless file of this process's own."""
 
@@ -49,10 +43,10 @@ class Staging:
         self.policy: dict[str, Any] | None = None  # only an export has one
         self.head_id: UUID | None = None
         self.head_thread_id = uuid4()  # stands for the thread that holds the session's head
-        self.other_threads: list[StagedThread] = []
+        self.other_threads: list[ThreadHead] = []
         self.ignore_sets: list[list[UUID]] = []
-        self.turn_count = self.last_number = self.tokens = self.echoes = self.system_messages = 0
-        self.cost_cents = 0.0
+        self.totals = ImportTotals()
+        self.system_messages = 0
         self._spool = spool
         self._settings = settings
         self._digests = digests
@@ -68,9 +62,9 @@ class Staging:
         try:
             check_message_count(self._settings, len(sent.input) + len(sent.output))
         except InvalidRequest as error:
-            raise LineInvalid(BadLine(line, error.detail)) from None
-        if self.turn_count == MAX_TURNS:
-            raise LineInvalid(BadLine(line, f"An import takes at most {MAX_TURNS:,} turns. Split the file."))
+            raise LineInvalid(line, error.detail) from None
+        if self.totals.turns == MAX_TURNS:
+            raise LineInvalid(line, f"An import takes at most {MAX_TURNS:,} turns. Split the file.")
         data, images = fill_row(row, sent, self._digests)
         row.attach_below(self._completed[row.parent_id].node if row.parent_id else None)
         if ignored is not None:
@@ -78,11 +72,11 @@ class Staging:
             self.ignore_sets.append(ignored)
         if row.status == "COMPLETED":
             self._completed[row.id] = _Node(row.node, row.parent_id, row.thread_id)
-            self.tokens += row.tokens
-            self.echoes += sent.echo_kind is not None
-        self.turn_count += 1
-        self.last_number = max(self.last_number, row.turn_number)
-        self.cost_cents += row.cost_cents or 0
+            self.totals.tokens += row.tokens
+            self.totals.echoes += sent.echo_kind is not None
+        self.totals.turns += 1
+        self.totals.last_number = max(self.totals.last_number, row.turn_number)
+        self.totals.cost_cents += row.cost_cents or 0
         self._batch.turns.append((row, data))
         self._batch.images |= images
         self._batch.size += len(data) + sum(map(len, images.values()))

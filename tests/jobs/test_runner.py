@@ -108,3 +108,16 @@ async def test_a_drain_ends_although_work_keeps_coming(database, drain):
     for target in range(1, 9):
         await queue.enqueue(database, target, JobKind.INDEX)
     assert await asyncio.wait_for(drain(handler, seconds=0.1), 60) is True
+
+
+async def test_a_job_of_an_unknown_kind_waits_untouched_for_a_newer_worker(database, settings):
+    await queue.enqueue(database, 1, "from_the_next_release")
+    await queue.enqueue(database, 1, JobKind.INDEX)
+    before = await database.fetch("SELECT * FROM jobs WHERE kind = 'from_the_next_release'")
+
+    has_more = await JobRunner(database, settings, {JobKind.INDEX: succeed}).drain(60)
+    assert not has_more  # or it would wake itself again
+    assert await database.fetch("SELECT * FROM jobs") == before
+
+    await JobRunner(database, settings, {"from_the_next_release": succeed}).drain(60)
+    assert await jobs_left(database) == 0

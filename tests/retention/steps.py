@@ -3,8 +3,7 @@
 import base64
 import json
 
-from app.retention.archive import Retention, archive_session
-from app.retention.cleanup import erase_expired_forgets
+from app.retention.cleanup import Retention, archive_session, erase_expired_forgets
 from app.storage.history import unpack_block
 from tests.support.sessions import ok
 

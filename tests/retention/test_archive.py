@@ -5,8 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from app.local.process import antiecho_command
-from app.retention.archive import Retention, archive_session
-from app.retention.cleanup import queue_due_work
+from app.retention.cleanup import Retention, archive_session, queue_due_work
 from app.storage.history import History
 from app.turns.reading import visible_messages
 from tests.retention.steps import archive, chat, conversation_id, export, picture, said, upload

@@ -1,10 +1,12 @@
 """The to-do list. It lives in Postgres, so work commits together with what caused it."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
 from app.storage.database import Executor
+from app.storage.paging import Paging
 
 _FIRST_RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 300
@@ -51,15 +53,18 @@ async def enqueue(executor: Executor, target: int, *kinds: JobKind) -> None:
     await executor.execute(enqueue_sql("SELECT unnest($2::text[]), $1"), target, kinds)
 
 
-async def claim(executor: Executor, limit: int, lease_seconds: float) -> list[Job]:
+async def claim(
+    executor: Executor, limit: int, lease_seconds: float, kinds: Iterable[str] = JobKind
+) -> list[Job]:
     """A claim pushes `run_at` out, so a dead worker's job simply comes due again.
 
     The attempt is counted here, so that a job that kills its worker is parked in the end too.
+    Jobs of other kinds stay untouched: during an upgrade, they wait for a newer worker.
     """
     rows = await executor.fetch(
         """
         WITH due AS MATERIALIZED (
-            SELECT id FROM jobs WHERE parked_at IS NULL AND run_at <= now()
+            SELECT id FROM jobs WHERE parked_at IS NULL AND run_at <= now() AND kind = ANY($3)
             ORDER BY run_at LIMIT $1 FOR UPDATE SKIP LOCKED
         )
         UPDATE jobs SET run_at = now() + $2 * interval '1 s', claims = claims + 1, attempts = attempts + 1
@@ -67,6 +72,7 @@ async def claim(executor: Executor, limit: int, lease_seconds: float) -> list[Jo
         """,
         limit,
         lease_seconds,
+        list(kinds),
     )
     return [Job(*row) for row in rows]
 
@@ -147,20 +153,16 @@ async def backlog_by_kind(executor: Executor) -> dict[str, Backlog]:
     return {kind: Backlog(*rest) for kind, *rest in rows}
 
 
-async def parked_jobs(executor: Executor) -> list[ParkedJob]:
-    return await page_of_parked_jobs(executor, "jobs.id > $2 ORDER BY jobs.id", 0)
-
-
-async def page_of_parked_jobs(executor: Executor, page_sql: str, bound: int) -> list[ParkedJob]:
-    """`page_sql` ends the query, and `bound` is its `$2`."""
+async def parked_jobs(executor: Executor, paging: Paging | None = None) -> list[ParkedJob]:
+    page = paging.sql("jobs.id", "$2") if paging else "jobs.id > $2 ORDER BY jobs.id"
     rows = await executor.fetch(
         f"""
         SELECT jobs.id, kind, tenant, session_id, last_error, parked_at
         FROM jobs LEFT JOIN conversations ON conversations.id = target AND kind = ANY($1)
-        WHERE parked_at IS NOT NULL AND {page_sql}
+        WHERE parked_at IS NOT NULL AND {page}
         """,
         SESSION_KINDS,
-        bound,
+        paging.bound if paging else 0,
     )
     return [ParkedJob(*row) for row in rows]
 

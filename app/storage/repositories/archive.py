@@ -1,4 +1,4 @@
-"""Moves the bodies of an idle session's completed turns into compressed blocks."""
+"""Compressed blocks, which hold the bodies of idle sessions' completed turns."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -14,7 +14,7 @@ _BLOCK_TURNS = 200
 _BLOCK_BYTES = 256 * 1024
 
 _DAYS = "coalesce($1::int, (c.policy->>'retention_days')::int, $2::int)"
-_IS_DUE = f"""
+_IS_IDLE = f"""
     c.archived_at IS NULL AND (
         {_DAYS} = 0
         OR coalesce(c.last_turn_at, c.created_at) < now() - {_DAYS} * interval '24 h' AND NOT EXISTS (
@@ -45,15 +45,15 @@ class Retention(NamedTuple):
     default_days: int
 
 
-class Batch(NamedTuple):
-    turns: int
-    bytes_before: int
-    bytes_after: int
-    is_last: bool
+class StoredBody(NamedTuple):
+    id: UUID
+    turn_number: int
+    stored_bytes: int
+    body: bytes
 
 
 @asynccontextmanager
-async def changing(database: Database, conversation_id: int) -> AsyncIterator[Connection]:
+async def locked_session(database: Database, conversation_id: int) -> AsyncIterator[Connection]:
     """A transaction under the session's row lock. A write that was planned before it plans again."""
     async with database.transaction() as connection:
         await connection.execute(
@@ -65,34 +65,37 @@ async def changing(database: Database, conversation_id: int) -> AsyncIterator[Co
 
 async def idle_sessions(database: Database, retention: Retention) -> list[int]:
     found: list[int] = await database.fetchval(
-        f"SELECT ARRAY(SELECT id FROM conversations c WHERE {_IS_DUE} ORDER BY id)",
-        *retention,
+        f"SELECT ARRAY(SELECT id FROM conversations c WHERE {_IS_IDLE} ORDER BY id)", *retention
     )
     return found
 
 
-async def archive_session(
-    database: Database, conversation_id: int, retention: Retention, *, dry_run: bool
-) -> AsyncIterator[Batch]:
-    """One block a transaction, so it may stop anywhere. It ends early if the session wakes up."""
-    after_number = 0
-    while True:
-        access = database.connection() if dry_run else changing(database, conversation_id)
-        async with access as connection:
-            due = f"SELECT {_IS_DUE} FROM conversations c WHERE id = $3"
-            if not await connection.fetchval(due, *retention, conversation_id):
-                return
-            candidates = await connection.fetch(_NEXT_BODIES, conversation_id, after_number)
-            rows = [row for row in candidates if row["body"] is not None]
-            bodies = {row["id"]: row["body"] for row in rows}
-            block = await asyncio.to_thread(pack_block, bodies) if bodies else b""
-            is_last = len(rows) == len(candidates) < _BLOCK_TURNS
-            if not dry_run:
-                await _save(connection, conversation_id, block, list(bodies), is_last)
-        yield Batch(len(rows), sum(row["stored"] for row in rows), len(block), is_last)
-        if is_last:
-            return
-        after_number = rows[-1]["turn_number"]
+async def is_idle(connection: Connection, conversation_id: int, retention: Retention) -> bool:
+    query = f"SELECT {_IS_IDLE} FROM conversations c WHERE id = $3"
+    return bool(await connection.fetchval(query, *retention, conversation_id))
+
+
+async def next_bodies(
+    connection: Connection, conversation_id: int, after: int
+) -> tuple[list[StoredBody], bool]:
+    """A block's worth that follows turn number `after`, and whether these are the last."""
+    candidates = await connection.fetch(_NEXT_BODIES, conversation_id, after)
+    bodies = [StoredBody(*row) for row in candidates if row["body"] is not None]
+    return bodies, len(bodies) == len(candidates) < _BLOCK_TURNS
+
+
+async def save_block(
+    connection: Connection, conversation_id: int, block: bytes, turn_ids: list[UUID]
+) -> None:
+    await connection.execute(_SAVE_BLOCK, conversation_id, CODEC, block, turn_ids)
+
+
+async def set_archived(connection: Connection, conversation_id: int, is_archived: bool) -> None:
+    await connection.execute(
+        "UPDATE conversations SET archived_at = CASE WHEN $2 THEN now() END WHERE id = $1",
+        conversation_id,
+        is_archived,
+    )
 
 
 async def prune_blocks(connection: Connection, conversation_id: int, block_ids: Sequence[int]) -> None:
@@ -111,17 +114,6 @@ async def prune_blocks(connection: Connection, conversation_id: int, block_ids: 
         old = await connection.fetchval("SELECT data FROM archive_blocks WHERE id = $1", block_id)
         new = await asyncio.to_thread(_with_only, old, turn_ids)
         await connection.execute("UPDATE archive_blocks SET data = $2 WHERE id = $1", block_id, new)
-
-
-async def _save(
-    connection: Connection, conversation_id: int, block: bytes, turn_ids: list[UUID], is_last: bool
-) -> None:
-    if turn_ids:
-        await connection.execute(_SAVE_BLOCK, conversation_id, CODEC, block, turn_ids)
-    if is_last:
-        await connection.execute(
-            "UPDATE conversations SET archived_at = now() WHERE id = $1", conversation_id
-        )
 
 
 def _with_only(block: bytes, turn_ids: Sequence[UUID]) -> bytes:

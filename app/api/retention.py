@@ -1,0 +1,60 @@
+"""Routes that take turns out of a session: pop, delete, forget and erase."""
+
+from functools import partial
+from uuid import UUID
+
+from fastapi import Response
+from pydantic import Field
+
+from app.api.writes import ThreadName, write
+from app.messages.fields import JsonObject, NoFields, RequestModel
+from app.retention import erasing, forgetting, popping
+from app.retention.schemas import Forgotten, Restored
+from app.turns.schemas import Outcome
+from app.web.calls import Writing
+from app.web.responses import write_response
+from app.web.routing import json_router
+
+router = json_router("Control over memory")
+
+
+class ForgetRequest(RequestModel):
+    keep_last: int = Field(0, ge=0, le=2**31 - 1, description="Turns of the active branch that stay.")
+
+
+@router.post("/pop", response_model=JsonObject | None)
+async def pop_message(call: Writing, body: NoFields | None = None, thread: ThreadName = None) -> Response:
+    """Takes back the last visible message and returns it, or null if there is none."""
+    services = call.services
+    operation = partial(popping.pop, history=services.history, digests=await services.database.digests())
+    popped, replayed = await write(call, operation, "pop", thread=thread)
+    return write_response(popped and popped["content"], replayed)
+
+
+@router.delete("/turns/{turn_id}", response_model=Outcome)
+async def delete_turn(call: Writing, turn_id: UUID) -> Response:
+    """Erases one turn. Its children join its parent."""
+    return write_response(
+        *await write(call, partial(erasing.delete_turn, turn_id=turn_id), "delete", str(turn_id))
+    )
+
+
+@router.post("/forget", response_model=Forgotten)
+async def forget(call: Writing, body: ForgetRequest | None = None) -> Response:
+    """Hides all but the last turns at once, and erases them after the undo window."""
+    keep_last = body.keep_last if body else 0
+    return write_response(
+        *await write(call, partial(forgetting.forget, keep_last=keep_last), "forget", keep_last)
+    )
+
+
+@router.post("/forget/undo", response_model=Restored)
+async def undo_forget(call: Writing, body: NoFields | None = None) -> Response:
+    """Shows the last forget's turns again, in place."""
+    return write_response(*await write(call, forgetting.undo_forget, "undo"))
+
+
+@router.delete("", response_model=Outcome)
+async def erase_session(call: Writing) -> Response:
+    """Erases every turn now, with no undo. The id and the policy stay."""
+    return write_response(*await write(call, erasing.erase_session, "erase"))

@@ -1,0 +1,20 @@
+from app.errors import Problem
+
+
+class TurnNotOnBranch(Problem):
+    status = 409
+    code = "turn_not_on_branch"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "That turn is on another branch or thread. Switch to its branch with POST …/head first, "
+            "and name the turns of one thread at a time."
+        )
+
+
+class ToolNotFound(Problem):
+    status = 404
+    code = "tool_not_found"
+
+    def __init__(self) -> None:
+        super().__init__("There is no tool of that name. GET /api/tools lists them.")

@@ -1,0 +1,107 @@
+"""Deletes turns, and the images and archived bodies that only they used."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from app.storage.database import Connection
+from app.storage.repositories.archive import prune_blocks
+from app.storage.repositories.threads import drop_empty_threads
+
+_DROP_UNUSED_IMAGES = """
+    DELETE FROM images WHERE conversation_id = $1 AND sha256 IN (
+        SELECT sha256 FROM images WHERE conversation_id = $1
+        EXCEPT SELECT unnest(image_hashes) FROM conversation_turns WHERE conversation_id = $1
+    ) AND EXISTS (SELECT FROM images WHERE conversation_id = $1)
+"""
+
+
+async def delete_all_turns(connection: Connection, conversation_id: int) -> int:
+    erased: int = await connection.fetchval(
+        f"""
+        WITH gone AS (
+            DELETE FROM conversation_turns WHERE conversation_id = $1
+            RETURNING conversation_id, turn_number, message_digests, forget_id
+        ), noted AS ({keep_digests_sql("(SELECT * FROM gone WHERE forget_id IS NULL) turns")})
+        SELECT count(*) FROM gone
+        """,
+        conversation_id,
+    )
+    for table in ("images", "archive_blocks", "ignore_sets", "threads"):
+        await connection.execute(f"DELETE FROM {table} WHERE conversation_id = $1", conversation_id)
+    await connection.execute("UPDATE forgets SET erased = true WHERE conversation_id = $1", conversation_id)
+    await drop_popped_messages(connection, conversation_id)
+    await connection.execute(
+        "UPDATE conversations SET head_thread_id = NULL, turn_count = 0, tokens = 0, cost_cents = 0,"
+        " echoes = 0, replays = 0, tokens_saved = 0, last_turn_at = NULL, archived_at = NULL WHERE id = $1",
+        conversation_id,
+    )
+    return erased
+
+
+async def delete_turns(
+    connection: Connection, conversation_id: int, turn_ids: Sequence[UUID], new_parent_id: UUID | None
+) -> None:
+    """What hung below these turns, and a head that was one of them, moves to `new_parent_id`."""
+    block_ids = await delete_rows(connection, turn_ids)
+    for table, pointer in (("conversation_turns", "parent_id"), ("threads", "head_id")):
+        await connection.execute(
+            f"UPDATE {table} SET {pointer} = $3"
+            f" WHERE conversation_id = $1 AND {pointer} IN (SELECT unnest($2::uuid[]))",
+            conversation_id,
+            turn_ids,
+            new_parent_id,
+        )
+    await drop_empty_threads(connection, conversation_id)
+    await drop_unused_copies(connection, conversation_id, block_ids)
+
+
+async def drop_unused_copies(connection: Connection, conversation_id: int, block_ids: Sequence[int]) -> None:
+    """The images that no turn shows any more, and the bodies in these blocks that no turn points to."""
+    await connection.execute(_DROP_UNUSED_IMAGES, conversation_id)
+    await prune_blocks(connection, conversation_id, block_ids)
+
+
+async def delete_rows(connection: Connection, turn_ids: Sequence[UUID]) -> list[int]:
+    """Only the rows. Returns the archive blocks that held their bodies, for `drop_unused_copies`."""
+    block_ids: list[int] = await connection.fetchval(
+        "WITH gone AS (DELETE FROM conversation_turns WHERE id = ANY($1) RETURNING archive_id)"
+        " SELECT ARRAY(SELECT DISTINCT archive_id FROM gone WHERE archive_id IS NOT NULL)",
+        turn_ids,
+    )
+    return block_ids
+
+
+async def change_turn_count(connection: Connection, conversation_id: int, change: int) -> None:
+    await connection.execute(
+        "UPDATE conversations SET turn_count = turn_count + $2 WHERE id = $1", conversation_id, change
+    )
+
+
+async def drop_popped_messages(
+    connection: Connection, conversation_id: int, turn_id: UUID | None = None
+) -> None:
+    """Of one turn, or of all. Their keys stay, and a retry gets 410."""
+    await connection.execute(
+        "UPDATE idempotency_keys SET response = NULL"
+        " WHERE conversation_id = $1 AND substring(response FOR length($2::bytea)) = $2",
+        conversation_id,
+        f'{{"quoted_turn":"{turn_id or ""}'.encode(),
+    )
+
+
+def keep_digests_sql(turns: str) -> str:
+    """Notes the messages of `turns`, so that they are recognised when a client resends them."""
+    return f"""
+        INSERT INTO forgotten_messages (conversation_id, digest, forget_id)
+        SELECT conversation_id, digest, forget_id
+        FROM {turns}, unnest(message_digests) WITH ORDINALITY AS message (digest, position)
+        ORDER BY turn_number, position
+    """
+
+
+async def keep_digests(connection: Connection, conversation_id: int, digests: Sequence[int]) -> None:
+    await connection.execute(
+        "INSERT INTO forgotten_messages (conversation_id, digest) SELECT $1, unnest($2::bigint[])",
+        conversation_id,
+        digests,
+    )
