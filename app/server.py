@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from app.api import admin, context, control, monitoring, sessions, transfer, turns
+from app.api import admin, branches, context, monitoring, retention, sessions, transfer, turns
 from app.console import routes as console
 from app.gateway import routes as gateway
 from app.logs import configure_logging
@@ -26,7 +26,8 @@ _FRONT_DOORS = (
     context,
     gateway,
     sessions,
-    control,
+    branches,
+    retention,
     transfer,
     admin,
     monitoring,

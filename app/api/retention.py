@@ -1,13 +1,14 @@
 """Routes that take turns out of a session: pop, delete, forget and erase."""
 
 from functools import partial
+from typing import Any
 from uuid import UUID
 
 from fastapi import Response
 from pydantic import Field
 
 from app.api.writes import ThreadName, write
-from app.messages.fields import JsonObject, NoFields, RequestModel
+from app.messages.fields import NoFields, RequestModel
 from app.retention import erasing, forgetting, popping
 from app.retention.schemas import Forgotten, Restored
 from app.turns.schemas import Outcome
@@ -22,7 +23,7 @@ class ForgetRequest(RequestModel):
     keep_last: int = Field(0, ge=0, le=2**31 - 1, description="Turns of the active branch that stay.")
 
 
-@router.post("/pop", response_model=JsonObject | None)
+@router.post("/pop", response_model=dict[str, Any] | None)
 async def pop_message(call: Writing, body: NoFields | None = None, thread: ThreadName = None) -> Response:
     """Takes back the last visible message and returns it, or null if there is none."""
     services = call.services

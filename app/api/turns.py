@@ -1,11 +1,10 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from fastapi import Query, Response
 from pydantic import Field
 
 from app.echo.schemas import Verdict
-from app.messages.fields import JsonObject
 from app.storage.paging import Page, Paging
 from app.turns import reading
 from app.turns.errors import IdempotencyKeyMissing
@@ -78,7 +77,7 @@ async def get_turn(call: Reading, turn_id: UUID) -> Response:
     return JsonResponse(await reading.get_turn(call.services.history, call.ref, turn_id))
 
 
-@router.get("/messages", response_model=Page[JsonObject])
+@router.get("/messages", response_model=Page[dict[str, Any]])
 async def list_messages(call: Reading, paging: Annotated[MessagePaging, Query()]) -> Response:
     """The active branch's visible messages, uncompacted. One page, unless `limit` is given."""
     messages = await reading.visible_messages(call.services.history, call.ref, paging.last, paging.thread)

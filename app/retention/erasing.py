@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from uuid import UUID
 
-from app.memory.branch_pages import discard_derived
+from app.memory.service import discard_derived
 from app.storage.database import Connection
 from app.storage.repositories import branches, erasure
 from app.storage.repositories.sessions import Session, in_thread

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from uuid import UUID
 
-from app.memory.branch_pages import discard_derived
+from app.memory.service import discard_derived
 from app.offload import run_sized
 from app.retention.erasing import remove_turn
 from app.retention.schemas import PoppedMessage
@@ -17,8 +17,9 @@ from app.storage.repositories.images import with_images
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session
 from app.storage.repositories.threads import activate, branch_at
+from app.storage.repositories.turns import insert_turns
 from app.storage.rows import TurnRow, new_turn_id
-from app.turns.content import fill_row, insert_turns
+from app.turns.content import fill_row
 
 _ABOUT_THE_REPLY = ("echo", "gateway")  # the gateway's envelope may quote it, in logprobs
 
