@@ -158,7 +158,7 @@ async def test_one_document_is_bounded_but_a_file_of_lines_is_not(services):
     with pytest.raises(PayloadTooLarge, match="JSON Lines"):
         stage_file(BytesIO(json.dumps(messages, indent=1).encode()), staging, max_body_bytes=50_000)
     stage_file(BytesIO("\n".join(map(json.dumps, messages)).encode()), staging, max_body_bytes=50_000)
-    assert staging.turn_count == 20
+    assert staging.totals.turns == 20
 
 
 async def test_an_export_is_one_snapshot(session, services):
