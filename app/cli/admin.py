@@ -144,9 +144,9 @@ async def _run_with_progress(database: "Database", retention_days: int | None, d
     from rich.console import Console
     from rich.progress import Progress
 
-    from app.retention.archive import Retention
     from app.retention.cleanup import Report, clean_up
     from app.settings import load_settings
+    from app.storage.repositories.archive import Retention
 
     report, logged = Report(), monotonic()
     retention = Retention(retention_days, load_settings().policy.retention_days)
