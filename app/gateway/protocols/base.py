@@ -59,6 +59,8 @@ class Holds(Enum):
 
 
 class Piece(NamedTuple):
+    """`text` is what the event adds to the reply's text, its reasoning or a call's arguments."""
+
     holds: Holds
     text: str = ""
 
@@ -76,6 +78,10 @@ class StreamReader(ABC):
     @abstractmethod
     def reply(self) -> Reply:
         """So far. It has no messages if the stream held an error, or nothing that can be read."""
+
+    @abstractmethod
+    def ending_at_limit(self) -> list[bytes]:
+        """The events with which a provider would end the stream here for its length. They are then added."""
 
 
 class Protocol(ABC):

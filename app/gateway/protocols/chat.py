@@ -16,6 +16,7 @@ from app.llm.client import Upstream
 from app.llm.errors import UpstreamRefused
 from app.messages import codec
 from app.messages.dialects import CHAT
+from app.messages.dialects.base import objects_in, read_call
 from app.messages.fields import GatewayMessages, JsonObject
 from app.messages.model import Message
 from app.messages.parts import Json
@@ -157,16 +158,26 @@ class _ChatReader(StreamReader):
         completion = self.assembly.completion()
         return _reply_in(completion | {"choices": []} if self._has_failed else completion)
 
+    def ending_at_limit(self) -> list[bytes]:
+        choice = {"index": 0, "delta": {}, "finish_reason": "length"}
+        return _events([self.assembly.envelope | {"choices": [choice]}], {})
+
 
 def _piece_of(delta: Json) -> Piece:
     """Providers stream reasoning under many names, so it is whatever is neither text nor a call."""
     legacy_call = delta.get("function_call")  # Snowflake puts an empty one into every chunk
-    if delta.get("tool_calls") or (isinstance(legacy_call, dict) and any(legacy_call.values())):
-        return Piece(Holds.CALL)
-    if text := Message(delta | {"role": "assistant"}, CHAT).text:
+    calls = [call.get("function") or call.get("custom") for call in objects_in(delta.get("tool_calls"))]
+    if calls or (isinstance(legacy_call, dict) and any(legacy_call.values())):
+        return Piece(Holds.CALL, "".join(read_call(None, call).arguments for call in calls or [legacy_call]))
+    message = Message(delta | {"role": "assistant", "tool_calls": None}, CHAT)
+    if text := message.text:
         return Piece(Holds.TEXT, text)
-    says_something = any(value for name, value in delta.items() if name not in LABELS)
-    return Piece(Holds.REASONING if says_something else Holds.NOTHING_YET)
+    if any(value for name, value in delta.items() if name not in LABELS):
+        # OpenRouter says each piece twice, in two fields.
+        plain = delta.get("reasoning_content") or delta.get("reasoning")
+        text = plain if isinstance(plain, str) else message.reasoning.text if message.reasoning else ""
+        return Piece(Holds.REASONING, text)
+    return Piece(Holds.NOTHING_YET)
 
 
 def _reply_in(completion: Json) -> Reply:
