@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 
 from app.echo.schemas import Verdict
 from app.errors import InvalidRequest, describe_invalid
-from app.messages.legacy import typed
 from app.sessions.service import checked_overrides
 from app.storage.branch import Body
 from app.storage.repositories.transfer import ThreadHead
@@ -150,11 +149,11 @@ def stage_transcript(entries: Iterable[Entry | BadLine], staging: Staging) -> No
     for entry in entries:
         if isinstance(entry, BadLine):
             raise LineInvalid(*entry)
-        if typed(entry.message).role == "system":
+        if entry.message.role == "system":
             staging.system_messages += 1
             continue
         # Input still waits for its reply, which an interleaved log may bring later.
-        if last and last.conversation != entry.conversation and typed(last.message).role == "assistant":
+        if last and last.conversation != entry.conversation and last.message.role == "assistant":
             branches.finish(last.conversation)
         branches.add(entry)
         last = entry
