@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from app.gateway.protocols.base import Holds, Reply, object_in
 from app.gateway.response import GatewayResponse
+from app.gateway.runaway import IsCircling, RunawayWatch
 from app.gateway.stream_gate import StreamGate
 from app.llm.client import Headers, UpstreamResponse, last_events
 from app.llm.errors import UpstreamRefused, UpstreamReplyCut
@@ -51,6 +52,7 @@ class ModelCalls:
         self._response = response
         self._gate = gate
         self.spend = Spend()
+        self.is_circling: IsCircling | None = None  # if set, a stream that it confirms is cut
 
     async def as_sent(self, before_first_byte: Callable[[], Awaitable[object]] | None = None) -> Draft:
         """The client's request, byte for byte."""
@@ -111,7 +113,7 @@ class ModelCalls:
     async def _relay(self, answer: UpstreamResponse, hides_usage: bool) -> Reply:
         self._response.answers_as(answer.status, answer.headers)
         self._gate.start_draft()
-        reader = self._protocol.stream_reader()
+        reader, watch = self._protocol.stream_reader(), RunawayWatch()
         try:
             async with aclosing(answer.events()) as events:
                 async for event in events:
@@ -121,6 +123,14 @@ class ModelCalls:
                         break
                     if not (hides_usage and piece.holds is Holds.USAGE):
                         self._gate.take(event, piece)
+                    if (
+                        self.is_circling
+                        and watch.suspects(piece)
+                        and await self.is_circling(reader.reply().messages)
+                    ):
+                        for ending in reader.ending_at_limit():
+                            self._gate.take(ending, reader.add(ending))
+                        break
         except UpstreamReplyCut:
             if not reader.is_finished:
                 raise

@@ -10,7 +10,7 @@ from app.llm.windows import UNKNOWN_WINDOW, ModelWindows, Overflow
 from app.messages.families import DEFAULT_MODEL, family_of
 from app.messages.tokens import count_messages
 from app.offload import run_sized
-from app.policy import MAX_BUDGET_TOKENS, Policy
+from app.policy import MAX_BUDGET_TOKENS, EchoKind, Policy
 
 
 @dataclass(slots=True)
@@ -34,6 +34,10 @@ class Rules:
         return self.request.options.on_echo == "reject" and not self.only_flags
 
     @property
+    def cuts_runaways(self) -> bool:
+        return not self.only_flags and self.policy.action_for("self_repeat") != "flag"
+
+    @property
     def takes_commands(self) -> bool:
         return self.policy.commands and self.request.ref is not None and not self.only_observes
 
@@ -42,7 +46,10 @@ class Rules:
         return self.request.has_full_history and (self.only_observes or self.policy.on_outage == "pass")
 
     def may_deliver(self, echo: Verdict) -> bool:
-        return not self.rejects and self.policy.action_for(echo.kind or "exact") != "stop"
+        return not (self.rejects or self.stops(echo.kind))
+
+    def stops(self, kind: EchoKind | None) -> bool:
+        return kind is not None and self.policy.action_for(kind) == "stop"
 
     def budget(self) -> int:
         """A full history goes whole to a model whose window is unknown, until its provider refuses one."""

@@ -159,13 +159,20 @@ class GatewayCall:
         if not prompt.messages:
             raise NothingToAnswer
         if self._request.fields.is_streamed and not self._rules.only_observes:
-            if self._rules.only_flags or self._rules.rejects:
-                self._gate.set_rule(lambda _: False, holds_all=self._rules.rejects)
-            else:
-                branch, opened_at = await self._turn.branch(), self._turn.opened.row.created_at
-                hold = await hold_back_for(self._services, branch, prompt, opened_at)
-                self._gate.set_rule(hold.still_tracks, holds_all=False)
+            await self._guard_stream(prompt)
         return await self._calls.with_prompt(None if prompt.is_unchanged else prompt.messages)
+
+    async def _guard_stream(self, prompt: Context) -> None:
+        """Text that has gone out can't be replaced, so after a loop got through that way, all is held."""
+        rules, turn = self._rules, self._turn
+        if rules.cuts_runaways:
+            self._calls.is_circling = turn.is_circling
+        if rules.only_flags:
+            self._gate.set_rule(lambda _: False, holds_all=False)
+            return
+        branch = await turn.branch()
+        hold = await hold_back_for(self._services, branch, prompt, turn.opened.row.created_at)
+        self._gate.set_rule(hold.still_tracks, holds_all=rules.rejects or rules.stops(hold.last_echo_kind))
 
     async def _next_prompt(self, budget: int, decision: Decision, earlier: Draft | None) -> Context:
         repeated = reply_text(earlier.reply.messages) if earlier and decision.hides_reply else None

@@ -94,6 +94,7 @@ class HoldBack:
     def __init__(self, window: Sequence[Turn], older: Iterable[Message]) -> None:
         """The window's replies are compared normalised, and older ones, which may be many, as they are."""
         self._window = window
+        self.last_echo_kind = window[-1].body.echo_kind if window else None
         self._same_so_far = [_opening(turn.body.output) for turn in window]
         self._same_so_far += (_opening([message]) for message in older)
         self._text = ""

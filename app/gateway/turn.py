@@ -30,7 +30,7 @@ from app.storage.repositories.leases import is_open, latest_twin
 from app.storage.repositories.sessions import UNSAVED, Session, SessionRef, ThreadOf
 from app.turns.errors import IdempotencyKeyReused, LeaseLost, SessionBusy, TurnInProgress
 from app.turns.inference import NotContinued, infer_session
-from app.turns.placement import branch_before, without_system
+from app.turns.placement import Placement, branch_before, without_system
 from app.turns.reading import TurnResult
 from app.turns.schemas import CompleteRequest, Drafted, FailRequest, Routing, Spend, TurnRequest
 
@@ -103,6 +103,14 @@ class GatewayTurn:
         if session.open_turn:  # which this turn has ended
             session = await self._services.history.session(session.ref, thread=ThreadOf(row.id))
         return await branch_before(self._services.database, session, row)
+
+    async def is_circling(self, unfinished: list[Message]) -> bool:
+        turn = self.opened
+        with suppress(StorageUnavailable):
+            placement = Placement(await self.branch(), turn.body.input)
+            verdict = await self._services.previews.verdict_at(turn.session, placement, unfinished)
+            return verdict.is_echo and verdict.kind == "self_repeat"
+        return False
 
     async def follows_a_stop(self) -> bool:
         tip = (await self.branch()).tip

@@ -10,7 +10,7 @@ import asyncpg
 
 from app.messages import codec
 from app.messages.model import Message
-from app.policy import Policy
+from app.policy import EchoKind, Policy
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Body:
     _derived: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
-    def echo_kind(self) -> str | None:
+    def echo_kind(self) -> EchoKind | None:
         echo = self.details.get("echo", {})
         return echo.get("kind") if echo.get("is_echo") else None
 

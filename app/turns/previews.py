@@ -132,7 +132,10 @@ class Previews:
             placement = await pending_placement(self._history, session)
         else:
             placement = Placement(session.branch, request.input)
-        body = Body(take_images(placement.input)[0], take_images(request.output)[0], {})
+        return await self.verdict_at(session, placement, request.output)
+
+    async def verdict_at(self, session: Session, placement: Placement, output: list[Message]) -> Verdict:
+        body = Body(take_images(placement.input)[0], take_images(output)[0], {})
         body.encode()  # for its size, which keeps a large draft off the event loop
         return (await self._echoes.judge(placement.branch, body, session.now)).verdict
 
