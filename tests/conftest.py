@@ -63,6 +63,11 @@ def session(http):
     return SessionClient(http)
 
 
+@pytest.fixture
+def other(http):
+    return SessionClient(http)
+
+
 @pytest.fixture(scope="session")
 async def sql(database_url):
     connection = await asyncpg.connect(database_url)

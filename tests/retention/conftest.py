@@ -6,7 +6,7 @@ import pytest
 from app.services import Services
 from app.settings import Settings
 from app.storage.migrate import migrate
-from tests.support.sessions import SessionClient, http_client
+from tests.support.sessions import http_client
 from tests.support.upstream import ScriptedUpstream
 
 
@@ -47,11 +47,6 @@ def processes(servers, env):
 async def http(processes):
     async with http_client(processes[0].url) as client:
         yield client
-
-
-@pytest.fixture
-def other(http):
-    return SessionClient(http)
 
 
 @pytest.fixture(scope="package")

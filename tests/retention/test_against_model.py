@@ -6,9 +6,9 @@ import pytest
 
 from app.storage.history import History
 from app.turns.reading import visible_messages
-from tests.retention.steps import archive, delete, erase, expire_forgets, export, said, upload
 from tests.retention.tree_model import TreeModel
 from tests.support.sessions import SessionClient, ok, problem
+from tests.support.steps import archive, delete, erase, expire_forgets, export, said, upload
 
 WEIGHTS = {
     **{"write": 12, "branch_off": 4, "switch": 3, "flag": 5, "pop": 4, "delete": 2, "forget": 2, "undo": 2},

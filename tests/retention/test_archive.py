@@ -8,9 +8,9 @@ from app.local.process import antiecho_command
 from app.retention.cleanup import Retention, archive_session, queue_due_work
 from app.storage.history import History
 from app.turns.reading import visible_messages
-from tests.retention.steps import archive, chat, conversation_id, export, picture, said, upload
 from tests.support.servers import clean_env
 from tests.support.sessions import SessionClient, eventually, ok, problem
+from tests.support.steps import archive, chat, conversation_id, export, picture, said, upload
 
 
 def days_ago(days):

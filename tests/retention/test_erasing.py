@@ -5,7 +5,8 @@ from uuid import uuid4
 import pytest
 from redis.asyncio import Redis
 
-from tests.retention.steps import (
+from tests.support.sessions import eventually, ok, problem
+from tests.support.steps import (
     archive,
     chat,
     conversation_id,
@@ -16,7 +17,6 @@ from tests.retention.steps import (
     said,
     tables_holding,
 )
-from tests.support.sessions import eventually, ok, problem
 from tests.support.upstream import Reply
 
 

@@ -1,5 +1,5 @@
-from tests.retention.steps import chat, conversation_id, end_undo_window, erase, ids, said
 from tests.support.sessions import eventually, ok, problem
+from tests.support.steps import chat, conversation_id, end_undo_window, erase, ids, said
 
 
 async def test_undo_shows_the_turns_again_in_place(session):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.retention.steps import upload
 from tests.support.sessions import ok
+from tests.support.steps import upload
 
 FACT = "The locker code for Zanzibar Quillfeather is 48213, and it must never be changed."
 

@@ -1,6 +1,7 @@
 import json
 
-from tests.retention.steps import (
+from tests.support.sessions import ok, problem
+from tests.support.steps import (
     archive,
     chat,
     delete,
@@ -12,7 +13,6 @@ from tests.retention.steps import (
     tables_holding,
     upload,
 )
-from tests.support.sessions import ok, problem
 
 
 async def by_name(session):

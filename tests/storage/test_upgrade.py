@@ -8,11 +8,11 @@ from app import server
 from app.settings import Settings
 from app.storage.migrate import migrate
 from tests.context.samples import filler
-from tests.retention.steps import export, picture, said, upload
 from tests.support.chats import Chat
 from tests.support.released import released_api
 from tests.support.servers import run_sql
 from tests.support.sessions import SessionClient, eventually, http_client, ok, problem
+from tests.support.steps import export, picture, said, upload
 
 REPLY = "Your parcel left the Hamburg depot this morning and arrives on Friday."
 SESSIONS = ("tree", "long", "forgotten", "erased", "empty")

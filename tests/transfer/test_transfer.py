@@ -7,8 +7,8 @@ from app.errors import PayloadTooLarge
 from app.transfer.export import export_session, spooled
 from app.transfer.importing import stage_file
 from app.transfer.staging import Staging
-from tests.retention.steps import archive, chat, erase, export, picture, said, upload
 from tests.support.sessions import SessionClient, eventually, ok, problem
+from tests.support.steps import archive, chat, erase, export, picture, said, upload
 
 REPLY = "Your parcel left the Hamburg depot this morning and arrives on Friday."
 CHAT = [{"role": "user", "content": "Where is my parcel?"}, {"role": "assistant", "content": REPLY}]

@@ -1,7 +1,7 @@
 from uuid import uuid4
 
-from tests.retention.steps import archive, chat, delete, ids, picture, said
 from tests.support.sessions import ok, problem
+from tests.support.steps import archive, chat, delete, ids, picture, said
 
 
 async def test_the_head_picks_the_branch(session):

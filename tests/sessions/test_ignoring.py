@@ -1,5 +1,5 @@
-from tests.retention.steps import chat, delete, ids, said
 from tests.support.sessions import ok, problem
+from tests.support.steps import chat, delete, ids, said
 from tests.support.upstream import call
 
 
