@@ -20,6 +20,7 @@ from app.messages.parts import (
     ToolCall,
     ToolResult,
 )
+from app.messages.text import Cut, Remark
 
 
 class Message:
@@ -170,20 +171,26 @@ class Message:
 
         return self._with_images(changed) if any(image.is_inline for image in self.images) else self
 
-    def with_results_on_one_line(self, keep_chars: int) -> "Message":
+    def with_results_on_one_line(self, keep_chars: int, remark: Remark | None = None) -> "Message":
         """Only the start and the end of each result's text."""
-        return self._edited(self._dialect.with_results_on_one_line(self._raw, keep_chars))
+        return self._edited(self._dialect.with_results_on_one_line(self._raw, Cut(keep_chars, remark)))
 
-    def with_short_arguments(self, keep_chars: int) -> "Message":
+    def with_short_arguments(self, keep_chars: int, remark: Remark | None = None) -> "Message":
         """Arguments that were JSON stay JSON."""
         if all(len(call.arguments) <= keep_chars for call in self.calls):
             return self
-        return self._edited(self._dialect.with_short_arguments(self._raw, keep_chars))
+        return self._edited(self._dialect.with_short_arguments(self._raw, Cut(keep_chars, remark)))
 
-    def shortened(self, keep_chars: int, *, keep_attachments: bool, keep_reasoning: bool) -> "Message":
+    def shortened(
+        self, keep_chars: int, *, keep_attachments: bool, keep_reasoning: bool, remark: Remark | None = None
+    ) -> "Message":
         """Its text and each call's arguments cut to about `keep_chars`. Images stay."""
-        short = (self if keep_reasoning else self.without_reasoning()).with_short_arguments(keep_chars)
-        return short._edited(short._dialect.with_short_text(short._raw, keep_chars, keep_attachments))
+        short = (self if keep_reasoning else self.without_reasoning()).with_short_arguments(
+            keep_chars, remark
+        )
+        return short._edited(
+            short._dialect.with_short_text(short._raw, Cut(keep_chars, remark), keep_attachments)
+        )
 
     def without_text(self) -> "Message":
         """A reply's calls and their reasoning stay."""

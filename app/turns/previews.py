@@ -52,7 +52,9 @@ class Previews:
             return await self.context_at(session, await pending_placement(self._history, session), request)
         return await self.context_at(session, Placement(session.branch, []), request)
 
-    async def context_at(self, session: Session, default: Placement, request: ContextRequest) -> Context:
+    async def context_at(
+        self, session: Session, default: Placement, request: ContextRequest, input_turn_id: UUID | None = None
+    ) -> Context:
         """The request's own `turn_id` and `input` come before the default's."""
         branch, messages = default.branch, default.input
         if request.turn_id is not None:
@@ -66,7 +68,12 @@ class Previews:
         return await self._build(branch, request, messages)
 
     async def prompt(
-        self, placement: Placement, request: TurnRequest, routing: Routing, without_text: str | None = None
+        self,
+        placement: Placement,
+        request: TurnRequest,
+        routing: Routing,
+        input_turn_id: UUID,
+        without_text: str | None = None,
     ) -> Context:
         """What the gateway sends to the model for this request."""
         assert request.context is not None
@@ -109,7 +116,7 @@ class Previews:
             "max_tokens": max_tokens or request.context.max_tokens,
         }
         request = request.model_copy(update={"context": request.context.model_copy(update=changes)})
-        return await self.prompt(placement, request, routing, without_text)
+        return await self.prompt(placement, request, routing, turn.row.id, without_text)
 
     async def _build(self, branch: Branch, request: ContextRequest, input: list[Message]) -> Context:
         return await _with_advice_if_it_fits(

@@ -272,14 +272,16 @@ class Submission:
                 raise TurnInProgress(str(row.id))
             result.lease_id = lease_id
         if self.replays_context and self.request.output is None and self.request.context is not None:
-            result.context = await self._context(session, await placement_of(self.history, session, row))
+            result.context = await self._context(
+                session, await placement_of(self.history, session, row), row.id
+            )
         return result
 
     async def _open(
         self, session: Session, row: TurnRow, given: PreparedMessages, placement: Placement
     ) -> tuple[TurnResult, TurnWrite]:
         """The context is built before anything is stored, so a budget that is too small opens nothing."""
-        context = await self._context(session, placement)
+        context = await self._context(session, placement, row.id)
         lease_id = self.request.lease_id or secrets.token_urlsafe(16)
         row.lease_digest = self.digests.of(lease_id)
         row.lease_seconds = self.request.lease_seconds
@@ -290,15 +292,15 @@ class Submission:
         write = charged(TurnWrite(row, body, body.encode(), tokens_saved=saved), self.request)
         return TurnResult(session, row, body, lease_id=lease_id, context=context), write
 
-    async def _context(self, session: Session, placement: Placement) -> Context | None:
+    async def _context(self, session: Session, placement: Placement, turn_id: UUID) -> Context | None:
         wanted = self.request.context
         if wanted is None:
             return None
         if self.routing:
-            return await self.previews.prompt(placement, self.request, self.routing)
+            return await self.previews.prompt(placement, self.request, self.routing, turn_id)
         if self.request.history == "full":
             wanted = with_system_of(wanted, self.request.input)
-        return await self.previews.context_at(session, placement, wanted)
+        return await self.previews.context_at(session, placement, wanted, turn_id)
 
     async def _prepare(self, messages: list[Message]) -> PreparedMessages:
         """Kept, because a plan may be made again while the lock is held."""

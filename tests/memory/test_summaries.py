@@ -83,8 +83,9 @@ async def test_a_models_summary_is_served_and_logged_without_its_text(chat, summ
         Reply(" "),
         Reply("Half a", finish_reason="length"),
         Reply(message_fields={"refusal": "No."}),
+        Reply("<think>Where to begin"),
     ],
-    ids=["error", "empty", "cut off", "refusal"],
+    ids=["error", "empty", "cut off", "refusal", "only thoughts"],
 )
 async def test_a_bad_reply_changes_nothing_and_is_retried(chat, summary_upstream, bad):
     await chat.set_policy(summary_model=summary_upstream.model(bad, "At last.").name)
@@ -95,6 +96,16 @@ async def test_a_bad_reply_changes_nothing_and_is_retried(chat, summary_upstream
     assert (await chat.context(max_tokens=250, recall_tokens=0)).report.summary_through_turn
     await chat.work("summarize")
     assert (await chat.summary())["text"] == "At last."
+
+
+@pytest.mark.parametrize(
+    "thoughts", ["<think>\nHm.\n</think>\n\n", "Hm.</think>", " <thinking>Hm.</thinking>", ""]
+)
+async def test_a_models_thoughts_are_no_part_of_its_summary(chat, summary_upstream, thoughts):
+    await chat.set_policy(summary_model=summary_upstream.model(f"{thoughts}They think it is fine.").name)
+    await small_talk(chat, 7)
+    await chat.work("summarize")
+    assert (await chat.summary())["text"] == "They think it is fine."
 
 
 async def test_a_slow_summary_does_not_bring_back_erased_text(chat, summary_upstream):

@@ -1,6 +1,7 @@
 """The job that keeps each thread's summary tree and its rolling summary up to date."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -34,6 +35,11 @@ _LONGEST_REPLY_IN_TARGETS = 4
 
 _CAUGHT_UP_ROLLING_SUMMARIES = 8
 
+# Some chat templates write the opening tag themselves, so a reply may hold only the closing one.
+_THOUGHTS = re.compile(
+    r"<(think|thinking)>.*?(?:</\1>|\Z)|\A(?:(?!<think).)*?</think(?:ing)?>", re.DOTALL | re.IGNORECASE
+)
+
 _log = structlog.get_logger()
 
 
@@ -57,10 +63,14 @@ async def ask_model(
         raise SummaryUnusable("is a refusal")
     if said.is_cut_off:
         raise SummaryUnusable("was cut off")
-    if not (text := clean(said.text).strip()):
+    if not (text := _without_thoughts(clean(said.text)).strip()):
         raise SummaryUnusable("is empty")
     text = cut_middle(text, tokens * _CHARS_PER_TOKEN * _LONGEST_REPLY_IN_TARGETS)
     return Digest(lines_of_prose(text, depth), text)
+
+
+def _without_thoughts(reply: str) -> str:
+    return _THOUGHTS.sub("", reply)
 
 
 def _transcript(turns: Sequence[Turn]) -> str:

@@ -21,7 +21,7 @@ from app.messages.dialects.base import (
 )
 from app.messages.dialects.chat import Chat
 from app.messages.parts import File, Image, Json, Opaque, Part, Role
-from app.messages.text import cut_middle
+from app.messages.text import Cut
 
 _OWN_TYPES = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use")
 _FILE_TYPES = ("document", "container_upload")
@@ -79,30 +79,30 @@ class Anthropic(Chat):
         field = {"data": url.removeprefix(_data_prefix(source))} if "data" in source else {"url": url}
         return block | {"source": source | field}
 
-    def with_results_on_one_line(self, raw: Json, keep_chars: int) -> Json:
+    def with_results_on_one_line(self, raw: Json, cut: Cut) -> Json:
         def folded(block: Json) -> Json:
-            return _PLAIN.with_results_on_one_line(block, keep_chars) if _is_result(block) else block
+            return _PLAIN.with_results_on_one_line(block, cut) if _is_result(block) else block
 
         copy = self.with_blocks(raw, folded)
         return raw if copy == raw else copy
 
-    def with_short_arguments(self, raw: Json, keep_chars: int) -> Json:
+    def with_short_arguments(self, raw: Json, cut: Cut) -> Json:
         def shortened(block: Json) -> Json:
             if block.get("type") != "tool_use" or not isinstance(block.get("input"), dict):
                 return block
-            return block | {"input": json.loads(short_json(as_string(block["input"]), keep_chars))}
+            return block | {"input": json.loads(short_json(as_string(block["input"]), cut))}
 
-        return self.with_blocks(super().with_short_arguments(raw, keep_chars), shortened)
+        return self.with_blocks(super().with_short_arguments(raw, cut), shortened)
 
-    def with_short_text(self, raw: Json, keep_chars: int, keep_files: bool) -> Json:
+    def with_short_text(self, raw: Json, cut: Cut, keep_files: bool) -> Json:
         """Block by block, since their order matters to the provider."""
-        share = keep_chars // max(1, sum(_is_result(block) or "text" in block for block in raw["content"]))
+        share = cut.shared_by(sum(_is_result(block) or "text" in block for block in raw["content"]))
 
         def shortened(block: Json) -> Json:
             if _is_result(block):
                 return _PLAIN.with_short_text(block, share, keep_files)
             if isinstance(block.get("text"), str):
-                return block | {"text": cut_middle(block["text"], share)}
+                return block | {"text": share.of(block["text"])}
             is_file = block.get("type") in _FILE_TYPES or isinstance(self.read_block(block), File)
             return self.text_block(raw, ATTACHMENT_MARKER) if is_file and not keep_files else block
 

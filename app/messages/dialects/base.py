@@ -11,7 +11,7 @@ from typing import Any
 
 from app.messages import codec
 from app.messages.parts import File, Image, Json, Opaque, Part, Reasoning, Role, Text, ToolCall, ToolResult
-from app.messages.text import cut_middle, one_line
+from app.messages.text import Cut
 
 IMAGE_MARKER = "[image removed]"
 ATTACHMENT_MARKER = "[attachment removed]"
@@ -94,7 +94,7 @@ class Dialect(ABC):
     # Editing
 
     @abstractmethod
-    def with_short_arguments(self, raw: Json, keep_chars: int) -> Json: ...
+    def with_short_arguments(self, raw: Json, cut: Cut) -> Json: ...
 
     @abstractmethod
     def results_for(self, raw: Json, call_ids: Sequence[str], text: str) -> list[Json]: ...
@@ -132,14 +132,14 @@ class Dialect(ABC):
     def removed_image(self, raw: Json) -> Json:
         return self.text_block(raw, IMAGE_MARKER)
 
-    def with_results_on_one_line(self, raw: Json, keep_chars: int) -> Json:
+    def with_results_on_one_line(self, raw: Json, cut: Cut) -> Json:
         text = self.text(raw)
-        if cut_middle(text, keep_chars) is text or not self.takes_text(raw):
+        if cut.of(text) is text or not self.takes_text(raw):
             return raw
-        return raw | {self.body_key: one_line(text, keep_chars)}
+        return raw | {self.body_key: cut.on_one_line(text)}
 
-    def with_short_text(self, raw: Json, keep_chars: int, keep_files: bool) -> Json:
-        body, text = raw.get(self.body_key), cut_middle(self.text(raw), keep_chars)
+    def with_short_text(self, raw: Json, cut: Cut, keep_files: bool) -> Json:
+        body, text = raw.get(self.body_key), cut.of(self.text(raw))
         if isinstance(body, str):
             return raw | {self.body_key: text}
         if not (isinstance(body, list) and self.takes_text(raw)):
@@ -223,31 +223,31 @@ def read_call(call_id: Any, fields: Any) -> ToolCall:
     return ToolCall(as_string(call_id), as_string(fields.get("name")), as_string(arguments))
 
 
-def short_call(fields: Json, keep_chars: int) -> Json:
+def short_call(fields: Json, cut: Cut) -> Json:
     if isinstance(arguments := fields.get("arguments"), str):
-        return fields | {"arguments": short_json(arguments, keep_chars)}
+        return fields | {"arguments": short_json(arguments, cut)}
     if isinstance(text := fields.get("input"), str):
-        return fields | {"input": cut_middle(text, keep_chars)}
-    return fields | {"arguments": _short_strings(arguments, keep_chars)} if arguments else fields
+        return fields | {"input": cut.of(text)}
+    return fields | {"arguments": _short_strings(arguments, cut)} if arguments else fields
 
 
-def short_json(arguments: str, keep_chars: int) -> str:
+def short_json(arguments: str, cut: Cut) -> str:
     """What was JSON stays JSON, and keeps its shape if that takes at most twice the room."""
-    if (cut := cut_middle(arguments, keep_chars)) is arguments:
+    if (short := cut.of(arguments)) is arguments:
         return arguments
     try:
-        same_shape = codec.as_text(_short_strings(json.loads(arguments), keep_chars))
+        same_shape = codec.as_text(_short_strings(json.loads(arguments), cut))
     except (ValueError, RecursionError):
-        return cut
-    return same_shape if len(same_shape) <= 2 * len(cut) else codec.as_text({"truncated": cut})
+        return short
+    return same_shape if len(same_shape) <= 2 * len(short) else codec.as_text({"truncated": short})
 
 
-def _short_strings(value: Any, keep_chars: int) -> Any:
+def _short_strings(value: Any, cut: Cut) -> Any:
     if isinstance(value, dict):
-        return {key: _short_strings(item, keep_chars) for key, item in value.items()}
+        return {key: _short_strings(item, cut) for key, item in value.items()}
     if isinstance(value, list):
-        return [_short_strings(item, keep_chars) for item in value]
-    return cut_middle(value, keep_chars) if isinstance(value, str) else value
+        return [_short_strings(item, cut) for item in value]
+    return cut.of(value) if isinstance(value, str) else value
 
 
 def _url_place(block: Json) -> tuple[Json, str]:

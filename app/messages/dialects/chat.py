@@ -13,6 +13,7 @@ from app.messages.dialects.base import (
     text_in,
 )
 from app.messages.parts import Json, Part, Role, Text, ToolCall
+from app.messages.text import Cut
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -77,12 +78,12 @@ class Chat(Dialect):
             resent["tool_calls"] = [_resent_call(call) for call in resent["tool_calls"]]
         return raw if resent == raw else resent
 
-    def with_short_arguments(self, raw: Json, keep_chars: int) -> Json:
+    def with_short_arguments(self, raw: Json, cut: Cut) -> Json:
         if _has_legacy_call(raw):
-            return raw | {"function_call": short_call(raw["function_call"], keep_chars)}
+            return raw | {"function_call": short_call(raw["function_call"], cut)}
         if not raw.get("tool_calls"):
             return raw
-        return raw | {"tool_calls": [_short_tool_call(call, keep_chars) for call in raw["tool_calls"]]}
+        return raw | {"tool_calls": [_short_tool_call(call, cut) for call in raw["tool_calls"]]}
 
     def without_reasoning(self, raw: Json) -> Json:
         copy = super().without_reasoning(raw)
@@ -111,9 +112,9 @@ def _calls(raw: Json) -> list[ToolCall]:
     ]
 
 
-def _short_tool_call(call: Json, keep_chars: int) -> Json:
+def _short_tool_call(call: Json, cut: Cut) -> Json:
     kinds = (kind for kind in ("function", "custom") if isinstance(call.get(kind), dict))
-    return call | {kind: short_call(call[kind], keep_chars) for kind in kinds}
+    return call | {kind: short_call(call[kind], cut) for kind in kinds}
 
 
 def _is_reply_only(name: str, value: Any) -> bool:

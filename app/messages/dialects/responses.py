@@ -15,6 +15,7 @@ from app.messages.dialects.base import (
 )
 from app.messages.dialects.chat import Chat
 from app.messages.parts import Json, Opaque, Part, Role
+from app.messages.text import Cut
 
 # The output of a computer call must be a screenshot, so one of a single pixel stands in for none.
 BLANK_SCREENSHOT = {
@@ -75,8 +76,8 @@ class ResponsesItem(Dialect):
     def removed_image(self, raw: Json) -> Json:
         return BLANK_SCREENSHOT if isinstance(raw["output"], dict) else super().removed_image(raw)
 
-    def with_short_arguments(self, raw: Json, keep_chars: int) -> Json:
-        return short_call(raw, keep_chars)
+    def with_short_arguments(self, raw: Json, cut: Cut) -> Json:
+        return short_call(raw, cut)
 
     def without_reasoning(self, raw: Json) -> Json:
         if self.is_reasoning_item(raw):
