@@ -13,6 +13,7 @@ from app.services import Services
 from app.settings import Settings
 from app.storage.migrate import migrate
 from app.storage.repositories.jobs import JobKind
+from benchmarks.context_bill import bill
 from benchmarks.data import parser, read_rows, split_run
 from tests.support.chats import Chat
 from tests.support.prompts import faults_in, text_in
@@ -89,6 +90,7 @@ _MEASURES: dict[str, Callable[[Services, Path], Awaitable[None]]] = {
     "tokens": token_counts,
     "recall": recall,
     "replay": replay,
+    "bill": bill,
 }
 
 
