@@ -30,6 +30,7 @@ class Services:
         self.history = History(self.database, settings.policy)
         self.embeddings = EmbeddingService(settings)
         self.upstream = Upstream.openai(settings)
+        self.anthropic = Upstream.anthropic(settings)
         self.windows = ModelWindows()
         self.nudger = Nudger(settings)
         self.redis = RedisLink(settings)
@@ -44,12 +45,13 @@ class Services:
     async def warm_up(self) -> None:
         """Loads what would otherwise stall the event loop in the first request."""
         self.embeddings.start()
-        for load in (partial(count_text, ""), load_prices, self.upstream.warm_up):
+        for load in (partial(count_text, ""), load_prices, self.upstream.warm_up, self.anthropic.warm_up):
             await asyncio.to_thread(load)
 
     async def close(self) -> None:
         await self.nudger.close()
         await self.embeddings.close()
         await self.upstream.close()
+        await self.anthropic.close()
         await self.redis.close()
         await self.database.close()

@@ -34,6 +34,8 @@ class Settings(BaseSettings):
     upstream_url: str | None = None
     upstream_api_key: SecretStr | None = None
     upstream_headers: dict[str, SecretStr] = {}
+    anthropic_url: str | None = None
+    anthropic_api_key: SecretStr | None = None
     upstream_connect_seconds: float = Field(5, gt=0)
     upstream_timeout_seconds: float = Field(1800, gt=0)  # an SDK's three attempts of 600 s share one call
     gateway_lease_seconds: float = Field(15, gt=0)

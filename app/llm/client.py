@@ -117,6 +117,19 @@ class Upstream:
             credentials["api-key"] = key  # Azure's deployments take a key only in this header
         return cls(settings, "ANTIECHO_UPSTREAM_URL", settings.upstream_url, credentials, extra)
 
+    @classmethod
+    def anthropic(cls, settings: Settings) -> "Upstream":
+        """Anthropic's SDK takes its address without `/v1`, and other clients take it with."""
+        key, url = _revealed(settings.anthropic_api_key), settings.anthropic_url
+        if url:
+            address, mark, query = url.strip().partition("?")
+            url = f"{address.rstrip('/').removesuffix('/v1')}/v1{mark}{query}"
+        return cls(settings, "ANTIECHO_ANTHROPIC_URL", url, {"x-api-key": key} if key else {}, {})
+
+    @property
+    def is_configured(self) -> bool:
+        return self._base is not None
+
     @property
     def has_key(self) -> bool:
         return bool(self._credentials)
