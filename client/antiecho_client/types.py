@@ -70,7 +70,10 @@ class Page(TypedDict, Generic[_T]):
 
 class Verdict(TypedDict):
     is_echo: bool
-    kind: Literal["exact", "near", "tool_loop", "self_repeat"] | None
+    kind: (
+        Literal["exact", "near", "tool_loop", "self_repeat", "no_progress", "parrot", "repeated_question"]
+        | None
+    )
     score: float
     matched_turn_id: str | None
     excused: str | None
