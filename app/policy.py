@@ -40,6 +40,8 @@ class Policy(BaseModel):
     keep_recent_messages: int = Field(4, ge=0, le=1000)
     compact: bool = True
 
+    recall_scope: Literal["session", "user"] = "session"
+
     summary_min_messages: int = Field(10, ge=0, le=1_000_000)
     summary_every_turns: int = Field(5, ge=1, le=10_000)
     summary_chunk_messages: int = Field(20, ge=2, le=1000)
@@ -49,6 +51,7 @@ class Policy(BaseModel):
 
     forget_undo_seconds: float = Field(86400, ge=0, le=_TEN_YEARS_SECONDS)
     retention_days: RetentionDays = 30
+    delete_after_days: RetentionDays | None = None
 
     def action_for(self, kind: EchoKind) -> Action:
         """A kind that `actions` does not name keeps its default."""

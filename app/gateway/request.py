@@ -101,7 +101,9 @@ class GatewayRequest:
 
     def content(self) -> bytes:
         """The same for two requests that ask the same. Its digest is stored."""
-        whose = [] if self.ref and not self.options.thread else [self.options.thread, self.options.user_id]
+        whose = [self.options.thread, self.options.user_id]
+        if self.ref and not any(whose):
+            whose = []
         return codec.canonical([self.options.history, self.protocol.content_of(self.body), *whose])
 
     def context_request(self, budget: int) -> ContextRequest:

@@ -182,7 +182,6 @@ class GatewayTurn:
         messages = request.fields.messages
         self._routing = Routing(
             is_inferred=request.ref is None,
-            user_id=options.user_id,
             waits_for="session" if options.on_busy and waits else "thread",
             has_commands=has_commands,
         )
@@ -190,6 +189,7 @@ class GatewayTurn:
             input=messages if request.has_full_history else without_system(messages),
             history=options.history,
             thread=options.thread,
+            user_id=options.user_id,
             on_busy=(options.on_busy or "wait") if waits else "reject",
             lease_seconds=self._services.settings.gateway_lease_seconds,
             model=request.fields.model,

@@ -18,6 +18,7 @@ from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session
 from app.storage.repositories.threads import activate, branch_at
 from app.storage.repositories.turns import insert_turns
+from app.storage.repositories.users import settle_owner
 from app.storage.rows import TurnRow, new_turn_id
 from app.turns.content import fill_row
 
@@ -62,6 +63,7 @@ async def _rewrite(connection: Connection, session: Session, row: TurnRow, data:
     block_ids = await erasure.delete_rows(connection, [row.id])
     await insert_turns(connection, session.id, [(row, data)])
     await erasure.drop_unused_copies(connection, session.id, block_ids)
+    await settle_owner(connection, session.id)
     await archive.set_archived(connection, session.id, False)
 
 

@@ -12,6 +12,7 @@ from app.turns.schemas import Outcome
 
 class SessionItem(TypedDict):
     session_id: str
+    user_ids: list[str]
     turn_count: int
     head_id: str | None
     archived: bool

@@ -60,6 +60,7 @@ async def set_policy(connection: Connection, session: Session, overrides: dict[s
 def _item(row: overviews.Overview) -> SessionItem:
     return {
         "session_id": row.session_id,
+        "user_ids": row.user_ids,
         "turn_count": row.turn_count,
         "head_id": str(row.visible_head_id) if row.visible_head_id else None,
         "archived": row.is_archived,

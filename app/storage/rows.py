@@ -29,6 +29,8 @@ class TurnRow:
     parent_id: UUID | None = None
     depth: int = 0
     on_path: bool = False  # on its thread's active branch
+    user_id: str | None = None
+    has_user_message: bool = False
     lease_digest: bytes | None = None
     lease_seconds: float | None = None
     lease_expires_at: datetime | None = None

@@ -38,14 +38,14 @@ async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[by
 
 
 async def _header(connection: Connection, session: Session) -> dict[str, Any]:
-    policy, turn_count = await transfer.policy_and_turn_count(connection, session.id)
+    policy, turn_count, has_users = await transfer.header_facts(connection, session.id)
     threads = [
         {"id": str(thread_id), "name": name, "head_id": head_id and str(head_id)}
         for thread_id, name, head_id in await transfer.other_threads(connection, session)
     ]
     return {
         "format": FORMAT,
-        "version": 2 if threads else 1,
+        "version": 2 if threads or has_users else 1,
         "session_id": session.ref.session_id,
         "exported_at": timestamp(session.now),
         "turn_count": turn_count,
@@ -69,6 +69,7 @@ class _TurnLines:
         self._ignore_set_of[row.id] = row.ignore_set_id
         optional = {
             "thread_id": None if row.thread_id == self._session.thread_id else str(row.thread_id),
+            "user_id": row.user_id,
             "ignored_turn_ids": await self._own_flags(row),
             "superseded_by": row.superseded_by and str(row.superseded_by),
             **{

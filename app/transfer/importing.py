@@ -16,6 +16,7 @@ from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session, in_thread
 from app.storage.repositories.threads import activate, branch_at, create_thread, drop_empty_threads
 from app.storage.repositories.turns import fail_lapsed_turn, insert_turns
+from app.storage.repositories.users import settle_owner
 from app.storage.rows import TurnRow
 from app.transcripts.lines import Line, decoded_lines
 from app.transcripts.reader import read_transcript
@@ -107,6 +108,7 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
             await transfer.drop_forgotten_digests(connection, session.id, digests)
     await transfer.add_to_session(connection, session.id, staging.totals)
     await drop_empty_threads(connection, session.id)
+    await settle_owner(connection, session.id)
     await enqueue(connection, session.id, *AFTER_A_CHANGE)
     return {
         "success": True,

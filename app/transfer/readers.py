@@ -96,6 +96,7 @@ class _TurnReader:
             id=self.new_id(line.id),
             thread_id=self.new_id(line.thread_id) if line.thread_id else self._staging.head_thread_id,
             turn_number=line.turn_number,
+            user_id=line.user_id,
             parent_id=line.parent_id and self.new_id(line.parent_id),
             status="COMPLETED" if line.status == "COMPLETED" else "FAILED",  # a lease does not travel
             superseded_by=line.superseded_by and self.new_id(line.superseded_by),

@@ -1,6 +1,6 @@
 """The lines of an export: a header, and then every turn after its parent.
 
-Version 2 adds the threads beside the head's. A session without any is still written as version 1.
+Version 2 adds user ids, and the threads beside the head's. A session with neither is written as version 1.
 """
 
 from typing import Annotated
@@ -40,6 +40,7 @@ class HeaderLine(RequestModel):
 class TurnLine(Spend):
     id: TurnId
     thread_id: TurnId | None = None  # left out in the head's thread
+    user_id: Name | None = None
     turn_number: int = Field(ge=1, le=10**9)
     parent_id: TurnId | None
     status: Status = "COMPLETED"

@@ -38,6 +38,7 @@ class PreparedMessages:
 
     def add_to(self, row: TurnRow) -> None:
         row.tokens += self.tokens
+        row.has_user_message |= any(message.role == "user" for message in self.messages)
         row.message_digests = row.message_digests + self.message_digests
         row.image_hashes = list(dict.fromkeys([*row.image_hashes, *self.images]))
 
@@ -58,7 +59,7 @@ def _text_hash(messages: list[Message]) -> bytes:
 def fill_row(row: TurnRow, sent: Body, digests: Digests) -> tuple[bytes, dict[bytes, bytes]]:
     """Sets all that the row derives from the messages as sent. Returns the stored body and the images."""
     given, output = PreparedMessages.of(sent.input, digests), PreparedMessages.of(sent.output, digests)
-    row.tokens, row.message_digests, row.image_hashes = 0, [], []
+    row.tokens, row.message_digests, row.image_hashes, row.has_user_message = 0, [], [], False
     given.add_to(row)
     output.add_to(row)
     row.user_input_hash = given.text_hash

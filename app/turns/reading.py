@@ -37,6 +37,7 @@ class TurnJson(TurnMessages):
     id: str
     session_id: str
     thread_id: str
+    user_id: str | None
     turn_number: int
     parent_id: str | None
     status: Status
@@ -124,6 +125,7 @@ async def _turn_json(
         "id": str(row.id),
         "session_id": session.ref.session_id,
         "thread_id": str(row.thread_id),
+        "user_id": row.user_id,
         "turn_number": row.turn_number,
         "parent_id": str(row.parent_id) if shows_parent else None,
         "status": row.status,

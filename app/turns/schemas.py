@@ -79,6 +79,7 @@ class TurnRequest(Drafted):
     history: HistoryMode = Field("new", description="`full`: `input` is the caller's whole history.")
     parent_id: TurnName | None = Field(None, description="Where to branch. Default: the head.")
     thread: Name | None = Field(None, description="The name of a thread within the session.")
+    user_id: Name | None = Field(None, description="The end user whose turn this is.")
     on_busy: OnBusy = "wait"
     wait_seconds: float = Field(30, ge=0, le=300)
     lease_id: Name | None = None
@@ -102,7 +103,6 @@ class Routing:
     """
 
     is_inferred: bool = False
-    user_id: str | None = None
     waits_for: Literal["thread", "session", "nothing"] = "thread"
     has_commands: bool = True
 

@@ -92,7 +92,8 @@ def request_content(request: TurnRequest) -> bytes:
     """What a key stands for. Its digest is stored as the fingerprint, so it must never change."""
     parent = None if request.parent_id is None else str(request.parent_id)
     thread = [] if request.thread is None else [request.thread]
-    return codec.canonical([request.input, request.output, parent, *thread])
+    user = [] if request.user_id is None else [{"user_id": request.user_id}]
+    return codec.canonical([request.input, request.output, parent, *thread, *user])
 
 
 def check_message_count(settings: Settings, count: int) -> None:

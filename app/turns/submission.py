@@ -112,6 +112,7 @@ class Submission:
             turn_number=earlier.turn_number if earlier else session.next_number,
             revision=earlier.revision + 1 if earlier else 1,
             cost_cents=earlier.cost_cents if earlier else None,
+            user_id=request.user_id,
             status="PROCESSING",
             created_at=request.created_at or session.now,
             user_input_hash=given.text_hash,
@@ -196,7 +197,7 @@ class Submission:
             reply = row.message_digests[-1] if self.request.output else None
             tenant = change.session.ref.tenant
             change.link = link_of(
-                self.digests, tenant, routing.user_id, search.sent, self.key_digest, row.id, reply
+                self.digests, tenant, self.request.user_id, search.sent, self.key_digest, row.id, reply
             )
 
     @property

@@ -6,6 +6,7 @@ from uuid import UUID
 from app.storage.database import Connection
 from app.storage.repositories.archive import prune_blocks
 from app.storage.repositories.threads import drop_empty_threads
+from app.storage.repositories.users import settle_owner
 
 _DROP_UNUSED_IMAGES = """
     DELETE FROM images WHERE conversation_id = $1 AND sha256 IN (
@@ -35,6 +36,7 @@ async def delete_all_turns(connection: Connection, conversation_id: int) -> int:
         " echoes = 0, replays = 0, tokens_saved = 0, last_turn_at = NULL, archived_at = NULL WHERE id = $1",
         conversation_id,
     )
+    await settle_owner(connection, conversation_id)
     return erased
 
 
@@ -52,6 +54,7 @@ async def delete_turns(
             new_parent_id,
         )
     await drop_empty_threads(connection, conversation_id)
+    await settle_owner(connection, conversation_id)
     await drop_unused_copies(connection, conversation_id, block_ids)
 
 

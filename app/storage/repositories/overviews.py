@@ -10,9 +10,10 @@ from typing_extensions import TypedDict
 from app.storage.database import Executor
 from app.storage.paging import Paging
 from app.storage.repositories.jobs import SESSION_KINDS
+from app.storage.repositories.users import USER_IDS
 
 # A forgotten head is no turn that a caller could name.
-_OVERVIEW = """c.*,
+_OVERVIEW = f"""c.*, {USER_IDS} AS user_ids,
     (
         SELECT head.id FROM threads JOIN conversation_turns head ON head.id = threads.head_id
         WHERE threads.id = c.head_thread_id AND head.forget_id IS NULL
@@ -59,6 +60,7 @@ class TenantTotals(Totals):
 class Overview(NamedTuple):
     id: int
     session_id: str
+    user_ids: list[str]
     turn_count: int
     visible_head_id: UUID | None
     is_archived: bool

@@ -54,6 +54,8 @@ class Session:
     open_turn: OpenTurn | None = None
     waiter_ids: tuple[int, ...] = ()
     seen_key: SeenKey | None = None
+    owner_id: str | None = None
+    is_shared: bool = False
 
     @property
     def id(self) -> int:
@@ -71,6 +73,10 @@ class Session:
     def visible_head_id(self) -> UUID | None:
         """New turns go below a forgotten head, but it is no turn that a caller could name."""
         return self.branch.tip.id if self.branch.tip and not self.is_head_forgotten else None
+
+    def is_private_to(self, user_id: str) -> bool:
+        """Whether every turn with a user message is this user's."""
+        return not self.is_shared and self.owner_id in (None, user_id)
 
     def require_saved(self) -> None:
         if self.id == UNSAVED:
@@ -91,7 +97,7 @@ class Session:
 
 _SESSION = f"""
     SELECT {node_columns("head")}, c.id AS conversation_id, c.version, c.next_number, now(),
-        c.head_thread_id, th.id AS thread_id, th.name AS thread_name,
+        c.owner_id, c.is_shared, c.head_thread_id, th.id AS thread_id, th.name AS thread_name,
         greatest(c.shared_version, th.version) AS branch_version,
         nullif(c.policy, '{{}}') AS policy, head.forget_id IS NOT NULL AS is_head_forgotten,
         (SELECT turn_ids FROM ignore_sets WHERE id = head.ignore_set_id) AS ignored,
@@ -163,6 +169,8 @@ async def load_session(
         is_head_forgotten=row["is_head_forgotten"],
         open_turn=OpenTurn(row["open_id"], row["open_is_live"]) if row["open_id"] else None,
         waiter_ids=tuple(row["line"]),
+        owner_id=row["owner_id"],
+        is_shared=row["is_shared"],
         seen_key=SeenKey(row["fingerprint"], row["key_turn_id"], row["response"])
         if row["fingerprint"]
         else None,

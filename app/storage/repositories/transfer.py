@@ -13,10 +13,8 @@ from app.storage.rows import ROW_COLUMNS, TurnRow
 _TURNS_PER_READ = 500
 
 _HEADER = """
-    SELECT policy,
-        (SELECT count(*) FROM conversation_turns WHERE conversation_id = c.id AND forget_id IS NULL)
-            AS turn_count
-    FROM conversations c WHERE id = $1
+    SELECT (SELECT policy FROM conversations WHERE id = $1), count(*), count(user_id) > 0
+    FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL
 """
 _OTHER_THREADS = """
     SELECT id, name, (SELECT id FROM conversation_turns WHERE id = threads.head_id AND forget_id IS NULL)
@@ -35,6 +33,12 @@ _ADD_TO_SESSION = """
         last_turn_at = (SELECT max(created_at) FROM conversation_turns WHERE conversation_id = $1)
     WHERE id = $1
 """
+
+
+class HeaderFacts(NamedTuple):
+    policy: dict[str, Any]
+    turn_count: int
+    has_users: bool
 
 
 class ThreadHead(NamedTuple):
@@ -61,9 +65,9 @@ async def snapshot(database: Database) -> AsyncIterator[Connection]:
         yield connection
 
 
-async def policy_and_turn_count(connection: Connection, conversation_id: int) -> tuple[dict[str, Any], int]:
+async def header_facts(connection: Connection, conversation_id: int) -> HeaderFacts:
     (row,) = await connection.fetch(_HEADER, conversation_id)
-    return row["policy"], row["turn_count"]
+    return HeaderFacts(*row)
 
 
 async def other_threads(connection: Connection, session: Session) -> list[ThreadHead]:

@@ -13,6 +13,7 @@ from app.storage.database import Connection, Executor
 from app.storage.paging import Page, Paging
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue_sql
 from app.storage.repositories.sessions import Session
+from app.storage.repositories.users import note_owner_sql
 from app.storage.rows import ROW_COLUMNS, ROW_FIELDS, TurnRow
 
 _ANY_VERSION = 2**63 - 1
@@ -55,7 +56,7 @@ _SAVE_TURN = f"""
             turn_count = turn_count + $10::bool::int, next_number = next_number + $10::bool::int,
             head_thread_id = CASE WHEN {_TAKES_THE_HEAD} THEN thread.id ELSE head_thread_id END,
             tokens = tokens + $5, cost_cents = cost_cents + $6, echoes = echoes + $7,
-            tokens_saved = tokens_saved + $8,
+            tokens_saved = tokens_saved + $8, {note_owner_sql(_P["user_id"], _P["has_user_message"])},
             last_turn_at = greatest(last_turn_at, {_P["created_at"]}), archived_at = NULL
         FROM thread WHERE c.id = $1
         RETURNING c.id, c.version,

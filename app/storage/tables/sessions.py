@@ -16,7 +16,12 @@ class Conversation(SQLModel, table=True):
     """
 
     __tablename__ = "conversations"
-    __table_args__ = (sa.UniqueConstraint("tenant", "session_id", name="one_conversation_per_session"),)
+    __table_args__ = (
+        sa.UniqueConstraint("tenant", "session_id", name="one_conversation_per_session"),
+        sa.Index(
+            "conversations_by_owner", "tenant", "owner_id", postgresql_where=sa.text("owner_id IS NOT NULL")
+        ),
+    )
 
     id: int = identity()
     tenant: str = column(sa.Text)
@@ -25,6 +30,8 @@ class Conversation(SQLModel, table=True):
     shared_version: int = column(sa.BigInteger, default="0")
     next_number: int = column(sa.Integer, default="1")
     head_thread_id: UUID | None = column(sa.Uuid, null=True)
+    owner_id: str | None = column(sa.Text, null=True)  # see `app.storage.repositories.users`
+    is_shared: bool = column(sa.Boolean, default="false")
     policy: dict[str, Any] = column(JSONB, default="'{}'")
     turn_count: int = column(sa.Integer, default="0")
     tokens: int = column(sa.BigInteger, default="0")

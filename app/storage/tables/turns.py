@@ -54,6 +54,12 @@ class ConversationTurn(SQLModel, table=True):
             postgresql_where=sa.text("status = 'COMPLETED'"),
         ),
         sa.Index("side_turns", "thread_id", postgresql_where=sa.text("NOT on_path AND status = 'COMPLETED'")),
+        sa.Index(
+            "turns_by_user", "user_id", "conversation_id", postgresql_where=sa.text("user_id IS NOT NULL")
+        ),
+        sa.Index(
+            "users_of_session", "conversation_id", "user_id", postgresql_where=sa.text("user_id IS NOT NULL")
+        ),
         sa.CheckConstraint("status IN ('PROCESSING', 'COMPLETED', 'FAILED')", name="status_is_known"),
         sa.CheckConstraint("status = 'COMPLETED' OR NOT on_path", name="only_completed_turns_are_active"),
         sa.CheckConstraint("(body IS NULL) <> (archive_id IS NULL)", name="body_is_in_one_place"),
@@ -68,6 +74,8 @@ class ConversationTurn(SQLModel, table=True):
     on_path: bool = column(sa.Boolean)
     status: str = column(sa.Text)
     revision: int = column(sa.Integer)
+    user_id: str | None = column(sa.Text, null=True)
+    has_user_message: bool = column(sa.Boolean, default="true")
     lease_digest: bytes | None = column(sa.LargeBinary, null=True)
     lease_seconds: float | None = column(sa.Double, null=True)
     lease_expires_at: datetime | None = column(Timestamp, null=True)
