@@ -39,3 +39,11 @@ class ThreadNotFound(Problem):
 
     def __init__(self) -> None:
         super().__init__("This session has no thread with that id. List them with GET …/threads.")
+
+
+class UserNotFound(Problem):
+    status = 404
+    code = "user_not_found"
+
+    def __init__(self) -> None:
+        super().__init__("No turn has this user id. A turn gets one from `user_id`, or from X-User-Id.")

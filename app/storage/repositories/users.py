@@ -4,7 +4,8 @@ A session has an `owner_id` while every turn with a user message is that one use
 unless no user has spoken yet. A turn counts from when it is opened until it is erased.
 """
 
-from app.storage.database import Connection
+from app.storage.database import Connection, Executor
+from app.storage.errors import UserNotFound
 
 _SETTLE_OWNER = """
     UPDATE conversations SET is_shared = found.is_shared,
@@ -14,6 +15,12 @@ _SETTLE_OWNER = """
             coalesce(bool_or(user_id IS NULL) OR min(user_id) <> max(user_id), false) AS is_shared
         FROM conversation_turns WHERE conversation_id = $1 AND has_user_message
     ) found WHERE id = $1
+"""
+_IS_KNOWN = """
+    SELECT EXISTS (
+        SELECT FROM conversation_turns t JOIN conversations c ON c.id = t.conversation_id
+        WHERE c.tenant = $1 AND t.user_id = $2
+    )
 """
 # One step of the index for each user, however many turns they have.
 USER_IDS = """ARRAY(
@@ -43,6 +50,12 @@ def has_user_sql(user_id: str) -> str:
     """Whether the conversation `c` shows a turn of this user."""
     turns = f"conversation_turns WHERE user_id = {user_id} AND forget_id IS NULL"
     return f"c.id IN (SELECT conversation_id FROM {turns})"
+
+
+async def require_user(executor: Executor, tenant: str, user_id: str) -> None:
+    """A user is known from their first turn until their last is erased."""
+    if not await executor.fetchval(_IS_KNOWN, tenant, user_id):
+        raise UserNotFound
 
 
 async def settle_owner(connection: Connection, conversation_id: int) -> None:
