@@ -61,3 +61,14 @@ class ToolLoop(Problem):
             "or allow the tool to repeat with the policy `polling_tools`.",
             echo=verdict.model_dump(),
         )
+
+
+class ProviderIdNotFound(Problem):
+    status = 404
+    code = "provider_id_not_found"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"No call of this tenant produced the id {name[:100]!r}. To name what else the provider stores, "
+            "send your own provider key, and your Antiecho key as X-Antiecho-Key."
+        )

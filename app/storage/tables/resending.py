@@ -36,3 +36,21 @@ class InferredTurn(SQLModel, table=True):
     request_digest: int = column(sa.BigInteger)
     earlier_digest: int = column(sa.BigInteger)
     reply_digest: int | None = column(sa.BigInteger, null=True)
+
+
+class ProviderId(SQLModel, table=True):
+    """The keyed digest of an id that a provider gave out. See `app.gateway.provider_ids`.
+
+    It outlives its turn, so that a request that names an erased reply is recognised.
+    """
+
+    __tablename__ = "provider_ids"
+    __table_args__ = (sa.Index("provider_ids_by_session", "conversation_id"),)
+
+    digest: bytes = column(sa.LargeBinary, primary=True)
+    tenant: str = column(sa.Text, primary=True)
+    conversation_id: int | None = Field(
+        sa_column=sa.Column(sa.BigInteger, sa.ForeignKey("conversations.id", ondelete="CASCADE"))
+    )
+    turn_id: UUID | None = column(sa.Uuid, null=True)
+    mismatch: bytes | None = column(sa.LargeBinary, null=True)

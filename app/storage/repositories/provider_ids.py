@@ -1,0 +1,56 @@
+"""The ids that providers gave out, by keyed digest: whose they are, and which turn each belongs to."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+from app.storage.database import Executor
+
+
+class IdRow(NamedTuple):
+    """`mismatch` is JSON, and is set if the provider does not hold what the client got under this id."""
+
+    digest: bytes
+    tenant: str
+    session_id: str | None
+    turn_id: UUID | None
+    mismatch: bytes | None
+
+
+_FIND = """
+    SELECT p.digest, p.tenant, c.session_id, p.turn_id, p.mismatch
+    FROM provider_ids p LEFT JOIN conversations c ON c.id = p.conversation_id WHERE p.digest = ANY($1)
+"""
+_SAVE = """
+    INSERT INTO provider_ids (tenant, conversation_id, turn_id, digest, mismatch)
+    SELECT $1, (SELECT id FROM conversations WHERE tenant = $1 AND session_id = $2), $3, *
+    FROM unnest($4::bytea[], $5::bytea[]) ORDER BY 4
+    ON CONFLICT (digest, tenant) DO UPDATE
+    SET conversation_id = excluded.conversation_id, turn_id = excluded.turn_id, mismatch = excluded.mismatch
+    WHERE $6
+"""
+
+
+async def find_ids(executor: Executor, digests: Collection[bytes]) -> list[IdRow]:
+    """Of all tenants."""
+    return [IdRow(*row) for row in await executor.fetch(_FIND, list(digests))]
+
+
+async def save_ids(
+    executor: Executor,
+    tenant: str,
+    session_id: str | None,
+    turn_id: UUID | None,
+    mismatches: Mapping[bytes, bytes | None],
+    *,
+    replaces: bool,
+) -> None:
+    await executor.execute(
+        _SAVE, tenant, session_id, turn_id, list(mismatches), list(mismatches.values()), replaces
+    )
+
+
+async def delete_ids_of_turns(executor: Executor, conversation_id: int, turn_ids: Sequence[UUID]) -> None:
+    await executor.execute(
+        "DELETE FROM provider_ids WHERE conversation_id = $1 AND turn_id = ANY($2)", conversation_id, turn_ids
+    )
