@@ -141,7 +141,7 @@ async def test_an_ignored_call_leaves_no_stray_result(chat):
     await chat.record([result("a", "secret outcome")], "Done.")
     await chat.change(set_ignored, turn_ids=[asked.id], ignored=True)
     assert (await chat.context()).messages == [user("[Earlier messages are left out.]"), assistant("Done.")]
-    newest = (await chat.context(input=[result("a", "late outcome")])).messages[-1]
+    newest = (await chat.context(input=[result("a", "late outcome")])).messages[-1].raw
     assert newest["role"] == "user" and "late outcome" in newest["content"]
 
 

@@ -58,7 +58,7 @@ async def test_excerpts_are_dated_in_order_marked_off_and_new(chat):
     await small_talk(chat, 15)
     await chat.record("Invoice three.", "Filed again.")
     context = await chat.context(input="invoice two", max_tokens=500)
-    note = context.messages[-1]
+    note = context.messages[-1].raw
     assert note["role"] == "user" and note["content"].count("</recalled_excerpts>") == 1
     assert (
         "[2024-05-01]\nuser: Invoice one.\nassistant: Filed as 1.\n[2024-05-02]\nuser: Inv" in note["content"]

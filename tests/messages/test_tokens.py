@@ -9,11 +9,16 @@ from app.context.limits import overhead_tokens
 from app.context.schemas import ContextRequest
 from app.messages.families import family_of
 from app.messages.images import size_of_data_url
+from app.messages.model import Message
 from app.messages.schemas import response_format_text, tools_text
 from app.messages.tokens import count_messages, count_text
 from app.messages.vocabulary import encoding_for
 from app.storage.repositories.images import take_images
 from tests.context.samples import filler, picture, png_url, user
+
+
+def count(raws, *model):
+    return count_messages([Message(raw) for raw in raws], *model)
 
 
 def test_any_text_is_counted_as_text():
@@ -28,8 +33,8 @@ def test_counting_in_slices_changes_nothing():
 
 
 def test_a_message_costs_its_text_its_framing_and_its_name():
-    assert count_messages([user("Hello there")]) == 6
-    assert count_messages([user("Hello there") | {"name": "bob"}]) == 8
+    assert count([user("Hello there")]) == 6
+    assert count([user("Hello there") | {"name": "bob"}]) == 8
 
 
 @pytest.mark.parametrize(
@@ -43,7 +48,7 @@ def test_a_message_costs_its_text_its_framing_and_its_name():
 )
 def test_images_are_counted_by_size_and_model_also_once_stored(model, size, tokens):
     message = picture("", size=size)
-    assert count_messages([message], model) == count_messages(take_images([message])[0], model) == 4 + tokens
+    assert count([message], model) == count_messages(take_images([Message(message)])[0], model) == 4 + tokens
 
 
 def test_an_image_of_unknown_size_counts_as_the_largest():
@@ -52,7 +57,7 @@ def test_an_image_of_unknown_size_counts_as_the_largest():
             user([{"type": "image_url", "image_url": {"url": "https://example.test/a#size=1x1", **fields}}])
         ]
 
-    assert (count_messages(image()), count_messages(image(detail="low"))) == (4 + 1445, 4 + 85)
+    assert (count(image()), count(image(detail="low"))) == (4 + 1445, 4 + 85)
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ class Run:
         visible = [text for node in model.visible() for text in node.texts]
         uncached = History(self.services.database, self.services.settings.policy)
         messages = await visible_messages(uncached, self.session.ref, None)
-        assert [message["content"] for message in messages] == visible
+        assert [message.raw["content"] for message in messages] == visible
         context = await self.session.context(input="end", max_tokens=100_000)
         # Where a hidden turn leaves two messages of one role side by side, they become paragraphs of one.
         paragraphs = [text for message in context["messages"] for text in message["content"].split("\n\n")]
