@@ -39,9 +39,10 @@ async def test_a_worker_that_lost_its_claim_cannot_disturb_the_next(database):
     assert (await backlog_by_kind(database))["index"].parked == 0
 
 
-async def test_the_lag_counts_only_jobs_that_wait_for_a_worker(database):
+async def test_the_lag_counts_work_that_is_under_way_but_not_what_is_parked(database):
     await queue.enqueue(database, 1, JobKind.INDEX, JobKind.SUMMARIZE)
-    await database.execute("UPDATE jobs SET run_at = now() - interval '1 h'")
+    await database.execute("UPDATE jobs SET created_at = now() - interval '1 h'")
+    assert len(await queue.claim(database, 2, 30)) == 2
     await database.execute("UPDATE jobs SET parked_at = now() WHERE kind = 'summarize'")
     backlogs = await backlog_by_kind(database)
     assert backlogs["index"].lag_seconds >= 3600

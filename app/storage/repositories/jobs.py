@@ -142,11 +142,11 @@ class ParkedJob(NamedTuple):
 
 
 async def backlog_by_kind(executor: Executor) -> dict[str, Backlog]:
-    """The lag is how long the most overdue job has waited for a worker."""
+    """The lag is the age of the oldest work, whether it waits, runs or backs off."""
     rows = await executor.fetch(
         """
         SELECT kind, count(*) - count(parked_at), count(parked_at),
-            greatest(0, extract(epoch FROM now() - min(run_at) FILTER (WHERE parked_at IS NULL)))::float
+            greatest(0, extract(epoch FROM now() - min(created_at) FILTER (WHERE parked_at IS NULL)))::float
         FROM jobs GROUP BY kind
         """
     )
