@@ -13,17 +13,18 @@ from starlette.responses import PlainTextResponse
 
 from app.errors import StorageUnavailable
 from app.services import Services
+from app.storage.database import within
 from app.storage.repositories.jobs import Backlog, JobKind, backlog_by_kind
 from app.web.calls import services_of
 from app.web.responses import JsonResponse
 
 router = APIRouter(tags=["Operations"])
 
-_DATABASE_SECONDS = 2  # a scrape must come back in an outage, which is when it is needed most
+_DATABASE_SECONDS = 1.4  # a probe or a scrape must come back in an outage, which is when it is needed most
 _BACKLOG_GAUGES = {
     "pending": ("antiecho_pending_jobs", "Jobs that wait, run or back off."),
     "parked": ("antiecho_parked_jobs", "Jobs that failed too often."),
-    "lag_seconds": ("antiecho_job_lag_seconds", "How long the most overdue job has waited for a worker."),
+    "lag_seconds": ("antiecho_job_lag_seconds", "The age of the oldest work that is not done yet."),
 }
 
 
@@ -67,9 +68,8 @@ async def _state_now(services: Services) -> list[Metric]:
 
 async def _backlogs(services: Services) -> dict[str, Backlog] | None:
     try:
-        async with asyncio.timeout(_DATABASE_SECONDS):
-            found = await backlog_by_kind(services.database)
-    except (StorageUnavailable, TimeoutError):
+        found = await within(_DATABASE_SECONDS, backlog_by_kind(services.database))
+    except StorageUnavailable:
         return None
     return {kind.value: Backlog(0, 0, 0) for kind in JobKind} | found
 
@@ -83,11 +83,7 @@ async def is_alive() -> dict[str, str]:
 async def is_ready(request: Request) -> Response:
     """200 once Postgres answers. Requests are served without Redis or the embedding model."""
     services = services_of(request)
-    await services.database.ping()
-    return JsonResponse(
-        {
-            "status": "ready",
-            "redis": await services.redis.is_reachable(),
-            "embeddings": services.embeddings.available,
-        }
+    _, has_redis = await asyncio.gather(
+        within(_DATABASE_SECONDS, services.database.ping()), services.redis.is_reachable()
     )
+    return JsonResponse({"status": "ready", "redis": has_redis, "embeddings": services.embeddings.available})

@@ -130,7 +130,7 @@ def worker(heartbeat_file: HeartbeatFile = None) -> None:
     warnings.simplefilter("ignore", SecurityWarning)
     options = ["--pool=prefork", f"--concurrency={settings.worker_concurrency}"]
     no_chatter = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    celery.start(["--quiet", "worker", *options, *no_chatter])
+    raise typer.Exit(celery.start(["--quiet", "worker", *options, *no_chatter]) or 0)
 
 
 def beat(heartbeat_file: HeartbeatFile = None) -> None:
@@ -171,24 +171,12 @@ def _start_up(*, needs_urls: bool) -> "Settings":
     """Checks the settings first, so that a bad one is one line and not a traceback."""
     from app.logs import configure_logging
     from app.settings import load_settings
-    from app.storage.database import asyncpg_dsn
+    from app.storage.addresses import check_database_url, check_redis_url
 
     settings = load_settings()
     if needs_urls or settings.database_url is not None:
-        asyncpg_dsn(settings.required("database_url"))
+        check_database_url(settings.required("database_url"))
     if needs_urls or settings.redis_url is not None:
-        _check_redis_url(settings.required("redis_url"))
+        check_redis_url(settings.required("redis_url"))
     configure_logging(settings)
     return settings
-
-
-def _check_redis_url(url: str) -> None:
-    from redis.asyncio.connection import parse_url
-
-    try:
-        parse_url(url)
-    except ValueError:  # its text may quote a piece of the password
-        raise SetupError(
-            "ANTIECHO_REDIS_URL is not valid. It looks like redis://:PASSWORD@HOST:6379/0, "
-            "rediss://... or unix:///PATH, with special characters in the password percent-encoded."
-        ) from None

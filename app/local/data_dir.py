@@ -81,7 +81,7 @@ class DataDir:
     @contextmanager
     def running_servers(self, settings: Settings, wanted: list[UrlName]) -> Iterator[Settings]:
         """Starts a server for each wanted URL, and migrates. Only for the folder's owner."""
-        from app.storage.migrate import migrate
+        from app.storage.migrate import check_pgvector, migrate
 
         with ExitStack() as running:
             for name in wanted:
@@ -95,6 +95,8 @@ class DataDir:
             settings = settings.model_copy(update={str(name): url for name, url in urls.items()})
             if self._serving or "database_url" in urls:
                 migrate(settings.required("database_url"))
+            if "database_url" in urls:
+                check_pgvector(settings)
             self._announce(urls)
             yield settings
 

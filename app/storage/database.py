@@ -4,27 +4,18 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
-from urllib.parse import parse_qsl, quote, urlencode
+from typing import Any, TypeAlias, TypeVar, cast
 
 import asyncpg
 from pgvector.asyncpg import register_vector
 
 from app.errors import SetupError, StorageUnavailable
 from app.settings import Settings
+from app.storage.addresses import CONNECT_SECONDS, asyncpg_dsn
 from app.storage.digests import Digests
+from app.storage.watchdog import CONNECTION_ERRORS, Watchdog, WatchedConnection
+from app.storage.watchdog import Connection as Connection
 
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
-else:
-    Connection = asyncpg.Connection
-
-_SCHEMES = ("postgres", "postgresql", "postgresql+asyncpg")
-_RENAMED = {"ssl": "sslmode"}
-# libpq options that hosted providers add. asyncpg would send them to the server as settings.
-_DROPPED = {"channel_binding", "connect_timeout", "pgbouncer"}
-
-CONNECT_SECONDS = 5
 OUTAGES = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -37,11 +28,10 @@ OUTAGES = (
     asyncpg.IdleInTransactionSessionTimeoutError,
 )
 _CLIENT_ERRORS = (asyncpg.InterfaceError, asyncpg.InternalClientError)
-_CONNECTION_ERRORS = (OSError, asyncpg.PostgresError, *_CLIENT_ERRORS)
 # A process that stalls inside a transaction must not hold a session's row for ever.
 _SESSION_SETTINGS = """
     SET jit = off;
-    SET idle_in_transaction_session_timeout = '30s';
+    SET idle_in_transaction_session_timeout = '10s';
 """
 
 T = TypeVar("T")
@@ -50,17 +40,7 @@ _CLOSE_SECONDS = 5
 _IDLE_SECONDS = 300  # a firewall may drop an unused connection without a word
 _PATIENCE_SECONDS = 0.5
 _PROBE_SECONDS = 1.5
-
-
-def asyncpg_dsn(url: str) -> str:
-    scheme, _, rest = url.strip().partition("://")
-    if scheme not in _SCHEMES:
-        raise SetupError(
-            "ANTIECHO_DATABASE_URL must start with postgres://, postgresql:// or postgresql+asyncpg://."
-        )
-    address, _, query = rest.partition("?")
-    options = [(_RENAMED.get(name, name), value) for name, value in parse_qsl(query) if name not in _DROPPED]
-    return f"postgresql://{address}" + (f"?{urlencode(options, quote_via=quote)}" if options else "")
+_SILENT = "The database does not answer. Retry with the same Idempotency-Key."
 
 
 class Database:
@@ -71,7 +51,7 @@ class Database:
         self._dsn = asyncpg_dsn(settings.required("database_url"))
         self._pool: asyncpg.Pool[asyncpg.Record] | None = None
         self._digests: Digests | None = None
-        self._behind_pooler: bool | None = None
+        self._watchdog = Watchdog(self._dsn, self._expire_connections)
         self._probing = asyncio.Lock()
 
     @asynccontextmanager
@@ -85,7 +65,7 @@ class Database:
                 "No database connection came free in time. Retry with the same Idempotency-Key; "
                 "if it keeps happening, check Postgres or raise ANTIECHO_POOL_SIZE."
             ) from None
-        except (*OUTAGES, asyncpg.InterfaceError) as error:
+        except CONNECTION_ERRORS as error:
             raise _unavailable(error) from error
         connection = cast(Connection, lent)
         try:
@@ -99,7 +79,7 @@ class Database:
         finally:
             try:
                 await pool.release(lent, timeout=_CLOSE_SECONDS)
-            except _CONNECTION_ERRORS:  # Postgres did not confirm that it cancelled the statement
+            except CONNECTION_ERRORS:  # Postgres did not confirm that it cancelled the statement
                 await pool.expire_connections()
 
     @asynccontextmanager
@@ -126,16 +106,26 @@ class Database:
     async def ping(self) -> None:
         await self.execute("SELECT 1")
 
+    async def takes_connections(self) -> bool:
+        with suppress(StorageUnavailable):
+            return await within(_PROBE_SECONDS, self._watchdog.backends_at_work()) is not None
+        return False
+
     async def digests(self) -> Digests:
         if self._digests is None:
             self._digests = Digests(await self.fetchval("SELECT value FROM secrets WHERE name = 'digests'"))
         return self._digests
 
     async def close(self) -> None:
+        self._watchdog.close()
         pool, self._pool = self._pool, None
         if pool is not None:
-            with suppress(*_CONNECTION_ERRORS):  # the pool then drops its connections
+            with suppress(*CONNECTION_ERRORS):  # the pool then drops its connections
                 await asyncio.wait_for(pool.close(), _CLOSE_SECONDS)
+
+    async def _expire_connections(self) -> None:
+        if self._pool is not None:
+            await self._pool.expire_connections()
 
     async def _open_pool(self) -> "asyncpg.Pool[asyncpg.Record]":
         """It starts empty, so nothing here waits, and no two callers open one each."""
@@ -151,26 +141,29 @@ class Database:
 
     async def _connect(self, *_: Any, **pool_options: Any) -> Connection:
         async with self._probing:
-            if self._behind_pooler is None:
-                self._behind_pooler = await _is_behind_pooler(self._dsn)
-        return await asyncpg.connect(
+            if self._watchdog.is_behind_pooler is None:
+                self._watchdog.is_behind_pooler = await _is_behind_pooler(self._dsn)
+        connection: WatchedConnection = await asyncpg.connect(
             self._dsn,
+            connection_class=WatchedConnection,
             timeout=CONNECT_SECONDS,
             command_timeout=self._settings.statement_timeout_seconds,
-            statement_cache_size=0 if self._behind_pooler else 256,
+            statement_cache_size=0 if self._watchdog.is_behind_pooler else 256,
             max_cached_statement_lifetime=0,
         )
+        connection.watchdog = self._watchdog
+        return connection
 
     async def _set_up(self, connection: Connection) -> None:
         vector_schema = await connection.fetchval(
-            "SELECT extnamespace::regnamespace::text FROM pg_extension"
+            "SELECT nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace"
             " WHERE extname = 'vector' AND to_regclass('secrets') IS NOT NULL"
         )
         if vector_schema is None:
             raise StorageUnavailable("The database has no Antiecho tables yet. Run `antiecho migrate`.")
         await register_vector(connection, schema=vector_schema)
         await connection.set_type_codec("jsonb", encoder=json.dumps, decoder=json.loads, schema="pg_catalog")
-        if not self._behind_pooler:
+        if not self._watchdog.is_behind_pooler:
             await connection.execute(_SESSION_SETTINGS)
 
 
@@ -190,7 +183,9 @@ def _is_open(connection: Connection) -> bool:
 
 async def _is_behind_pooler(dsn: str) -> bool:
     """A pooler invents the process id that it announces. Prepared statements don't survive one."""
-    connection = await asyncpg.connect(dsn, timeout=CONNECT_SECONDS, statement_cache_size=0)
+    connection = await asyncpg.connect(
+        dsn, timeout=CONNECT_SECONDS, command_timeout=CONNECT_SECONDS, statement_cache_size=0
+    )
     try:
         return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
     finally:
@@ -204,21 +199,26 @@ def _unavailable(error: BaseException) -> StorageUnavailable:
 
 
 async def unless_silent(database: Database, work: Awaitable[T]) -> T:
-    """Slow work runs for as long as Postgres answers others. Otherwise it raises `StorageUnavailable`."""
+    """For callers that can go on without Postgres, and so wait only while it takes new connections."""
     task = asyncio.ensure_future(work)
     try:
         while not (await asyncio.wait([task], timeout=_PATIENCE_SECONDS))[0]:
-            if not await _answers(database) and not task.done():
-                raise StorageUnavailable("The database does not answer. Retry with the same Idempotency-Key.")
+            if not await database.takes_connections() and not task.done():
+                raise StorageUnavailable(_SILENT)
         return task.result()
     finally:
-        task.cancel()  # not awaited: that would wait for the database too
+        task.cancel()
 
 
-async def _answers(database: Database) -> bool:
-    probe = asyncio.create_task(database.ping())
-    await asyncio.wait([probe], timeout=_PROBE_SECONDS)
-    return not probe.cancel() and probe.exception() is None
+async def within(seconds: float, work: Awaitable[T]) -> T:
+    """Unlike `asyncio.timeout`, it does not wait for a silent Postgres to confirm the cancellation."""
+    task = asyncio.ensure_future(work)
+    try:
+        if not (await asyncio.wait([task], timeout=seconds))[0]:
+            raise StorageUnavailable(_SILENT)
+        return task.result()
+    finally:
+        task.cancel()
 
 
 def run_once(settings: Settings, work: Callable[[Database], Awaitable[T]]) -> T:

@@ -11,8 +11,11 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from app.errors import SetupError
-from app.storage.database import CONNECT_SECONDS, OUTAGES, asyncpg_dsn
+from app.errors import SetupError, StorageUnavailable
+from app.settings import Settings
+from app.storage.addresses import CONNECT_SECONDS, asyncpg_dsn, cannot_connect
+from app.storage.database import Database, run_once
+from app.storage.watchdog import CONNECTION_ERRORS
 
 _MIGRATION_LOCK = 0x616E746965636F
 _PACKAGE = Path(__file__).parents[1]
@@ -23,15 +26,30 @@ def migrate(database_url: str) -> None:
     asyncio.run(_migrate(database_url))
 
 
+def check_pgvector(settings: Settings) -> None:
+    """For the embedded Postgres, whose pgvector kills the server on a processor that it was not built for."""
+
+    async def send_a_vector(database: Database) -> None:
+        await database.ping()
+        try:
+            await database.fetchval("SELECT $1::vector(384)", [0.5] * 384)
+        except StorageUnavailable:
+            raise SetupError(
+                "The embedded pgvector does not run on this processor (on x86-64 it needs AVX2 and BMI2). "
+                "Set ANTIECHO_DATABASE_URL to a Postgres of your own."
+            ) from None
+
+    run_once(settings, send_a_vector)
+
+
 def engine_for(database_url: str) -> AsyncEngine:
     dsn = asyncpg_dsn(database_url)
 
     async def connect() -> object:
         try:
             return await asyncpg.connect(dsn, timeout=CONNECT_SECONDS, statement_cache_size=0)
-        except (*OUTAGES, ValueError) as error:
-            cause = str(error).splitlines()[0] if str(error) else "it did not answer"
-            raise SetupError(f"Can't connect to the database at ANTIECHO_DATABASE_URL: {cause}") from None
+        except (*CONNECTION_ERRORS, ValueError) as error:
+            raise cannot_connect(database_url, error) from None
 
     def adapt() -> object:
         return engine.sync_engine.dialect.loaded_dbapi.connect(
@@ -73,6 +91,11 @@ def _require_pgvector(connection: sa.Connection) -> None:
             f"The database has no pgvector ({_cause(error)}). Install pgvector on the server, "
             "and run CREATE EXTENSION vector as a superuser."
         ) from None
+    # Hosted services keep extensions in a schema of their own.
+    connection.exec_driver_sql(
+        "SELECT set_config('search_path', current_setting('search_path') || ','"
+        " || extnamespace::regnamespace, true) FROM pg_extension WHERE extname = 'vector'"
+    )
 
 
 def _cause(error: sa.exc.DBAPIError) -> str:

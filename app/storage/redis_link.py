@@ -1,6 +1,8 @@
 """Redis behind a short timeout and a circuit breaker, for callers that can go on without it."""
 
 import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -16,6 +18,8 @@ UNREACHABLE = object()
 
 _ANSWER_SECONDS = 0.5
 _REST_SECONDS = 2
+_CONNECT_SECONDS = 5
+_FAILURES = (redis.RedisError, OSError, RuntimeError)
 # Redis has restarted, or the connection was closed for being idle. On uvloop, an older redis-py
 # lets that through as a RuntimeError.
 _CONNECTION_LOST: Any = (redis.ConnectionError, RuntimeError)
@@ -30,6 +34,7 @@ class RedisLink:
         )
         self._client: Any = Redis.from_pool(pool)
         self._unawaited: set[asyncio.Task[Any]] = set()
+        self._connecting: set[asyncio.Task[Any]] = set()
         self._resting_until: float | None = None
 
     @property
@@ -42,7 +47,9 @@ class RedisLink:
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 answer = await self._client.execute_command(*command)
-        except (redis.RedisError, OSError, RuntimeError) as error:
+        except _FAILURES as error:
+            if isinstance(error, TimeoutError):
+                self._start(self.connect(), self._connecting)
             if self._resting_until is None:
                 _log.warning("redis_unreachable", cause=type(error).__name__, effect="using Postgres alone")
             self._resting_until = monotonic() + _REST_SECONDS
@@ -54,13 +61,25 @@ class RedisLink:
 
     def tell(self, *command: str | int) -> None:
         """Sends a command whose answer nobody waits for."""
-        task = asyncio.create_task(self.ask(*command))
-        self._unawaited.add(task)
-        task.add_done_callback(self._unawaited.discard)
+        self._start(self.ask(*command), self._unawaited)
+
+    async def connect(self) -> None:
+        """A TLS handshake may take longer than a caller waits, so it is made with nobody waiting."""
+        with suppress(*_FAILURES):
+            await asyncio.wait_for(self._client.ping(), _CONNECT_SECONDS)
 
     async def is_reachable(self) -> bool:
         return await self.ask("PING") is not UNREACHABLE
 
     async def close(self) -> None:
         await asyncio.gather(*self._unawaited)
+        for task in self._connecting:
+            task.cancel()
+        await asyncio.gather(*self._connecting, return_exceptions=True)
         await self._client.aclose()
+
+    @staticmethod
+    def _start(work: Coroutine[Any, Any, Any], running: set[asyncio.Task[Any]]) -> None:
+        task = asyncio.create_task(work)
+        running.add(task)
+        task.add_done_callback(running.discard)

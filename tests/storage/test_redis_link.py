@@ -6,6 +6,8 @@ from redis.asyncio import Redis
 
 from app.settings import Settings
 from app.storage.redis_link import UNREACHABLE, RedisLink
+from tests.support.proxy import Proxy
+from tests.support.sessions import eventually
 
 
 @pytest.fixture
@@ -56,3 +58,13 @@ async def test_a_command_that_waits_behind_a_hang_is_still_sent(link):
     await asyncio.sleep(0)
     assert await link.ask("ECHO", "behind") == b"behind"
     assert await hanging is UNREACHABLE
+
+
+async def test_a_handshake_may_take_longer_than_a_caller_waits(servers):
+    async with Proxy.before_redis(servers.redis.url) as proxy:
+        proxy.connect_delay = 0.7
+        link = RedisLink(Settings(redis_url=proxy.url, _env_file=None))
+        assert not await link.is_reachable()
+        await asyncio.sleep(1)
+        await eventually(link.is_reachable, 30)
+        await link.close()

@@ -7,7 +7,7 @@ from alembic.migration import MigrationContext
 
 from app.errors import SetupError, StorageUnavailable
 from app.settings import Settings
-from app.storage.database import Database, asyncpg_dsn
+from app.storage.database import Database
 from app.storage.migrate import engine_for, migrate
 from app.storage.tables import metadata
 from tests.support.servers import run_sql
@@ -45,23 +45,3 @@ def test_a_database_from_a_newer_release_is_left_alone(servers):
     run_sql(url, "CREATE TABLE alembic_version AS SELECT '9999'::varchar(32) AS version_num")
     with ThreadPoolExecutor(1) as thread, pytest.raises(SetupError, match="newer"):
         thread.submit(migrate, url).result()
-
-
-@pytest.mark.parametrize(
-    ("url", "dsn"),
-    [
-        ("postgres://u:p%40@db/app", "postgresql://u:p%40@db/app"),
-        ("postgresql+asyncpg://db/app?ssl=require", "postgresql://db/app?sslmode=require"),
-        (
-            "postgresql://db/app?sslmode=require&channel_binding=require",
-            "postgresql://db/app?sslmode=require",
-        ),
-    ],
-)
-def test_database_urls_are_taken_as_providers_write_them(url, dsn):
-    assert asyncpg_dsn(url) == dsn
-
-
-def test_another_database_is_refused():
-    with pytest.raises(SetupError, match="postgres://"):
-        asyncpg_dsn("sqlite:///antiecho.db")

@@ -13,6 +13,13 @@ class Proxy:
         self._links = set()
         self._swallowed = set()
         self._new_ones = "pass"
+        self.delay = 0
+        self.connect_delay = 0
+
+    @classmethod
+    def before_redis(cls, url):
+        socket = urlsplit(url).path
+        return cls(lambda: asyncio.open_unix_connection(socket), lambda port: f"redis://127.0.0.1:{port}")
 
     @classmethod
     def before_postgres(cls, url):
@@ -59,6 +66,7 @@ class Proxy:
         try:
             with suppress(OSError, asyncio.CancelledError):
                 if self._new_ones != "refuse":
+                    await asyncio.sleep(self.connect_delay)
                     far_reader, far_writer = await self._connect()
                     writers.append(far_writer)
                     await asyncio.gather(
@@ -72,6 +80,7 @@ class Proxy:
     async def _pump(self, link, reader, writer):
         with suppress(OSError):
             while data := await reader.read(65536):
+                await asyncio.sleep(self.delay)
                 if link not in self._swallowed:
                     writer.write(data)
                     await writer.drain()
