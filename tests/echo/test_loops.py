@@ -57,6 +57,15 @@ def test_argument_order_and_spacing_do_not_hide_a_loop():
         "No rows as of March #, 2025 10:0# AM, X-Request-Id: #",
         "Error 503, reference 550e8400-e29b-41d4-a716-44665544000#",
         "1 failed, 3 passed in 0.4#s",
+        "Chunk ID: 9e02#d\nWall time: 0.0#12 seconds\nProcess exited with code 0\nOutput:\nsrc",
+        "Chunk ID: 40213#\nWall time: # seconds\nOutput:\nsrc",
+        '{"output": "src", "metadata": {"exit_code": 0, "duration_seconds": 0.#}}',
+        "chunk 80e48# | took 0.02#s | exit 0",
+        "[pid 412#] port 80 is in use",
+        "Wrote the report to /tmp/tmpk#x_ab9q/report.txt",
+        "No tests in /tmp/pytest-of-root/pytest-1#/a",
+        "Empty set (0.0# sec)",
+        "ok\nreal\t0m1.20#s",
     ],
 )
 def test_timestamps_and_request_ids_do_not_hide_a_loop(result):
@@ -75,6 +84,10 @@ def test_timestamps_and_request_ids_do_not_hide_a_loop(result):
         "2025-03-01T10:00:0#Z",
         "Ready in # minutes",
         "Pull request #12 merged",
+        "Uploaded chunk # of 9",
+        '{"chunk_id": #, "state": "stored"}',
+        "Wrote /tmp/export/page#.csv",
+        "Remaining time: #0 seconds",
     ],
 )
 def test_a_result_that_advances_is_progress(result):
@@ -176,3 +189,9 @@ def test_the_same_words_before_each_call_of_one_turn_are_no_circle():
         for message in step("delete", {"file": n}, "ok", "I will delete the next file now.")
     ]
     assert Conversation().turn("Go.", [*work, said("All six files are gone.")]).kind is None
+
+
+def test_waiting_on_a_process_that_still_runs_is_polling():
+    running = "Chunk ID: 9e02{}d\nWall time: 30.0 seconds\nProcess running with session ID 7\nOutput:\n"
+    verdicts = Conversation().steps(*(("write_stdin", {"chars": ""}, running.format(n)) for n in range(21)))
+    assert kinds(verdicts) == [None] * 20 + ["tool_loop"]

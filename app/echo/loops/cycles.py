@@ -13,6 +13,7 @@ ROUNDS_ALLOWED = 2
 _MAX_CYCLE_CALLS = 50  # a step may make several calls at once
 _MAX_JUDGED_CALLS = 100
 _MAX_COUNTED_ROUNDS = 20
+_WAITS_ALLOWED = 20
 _RECENT_CALLS = 30
 _MAX_TOOL_NAME = 64
 
@@ -90,7 +91,13 @@ def _irregular_loop_before(steps: list[Step], at: int, allowances: Mapping[str, 
 
 
 def _allowance(cycle: list[Step], allowances: Mapping[str, int]) -> int:
-    return max(ROUNDS_ALLOWED, *(allowances.get(step.tool, 0) for step in cycle))
+    return max(ROUNDS_ALLOWED, *(allowance_of(step, allowances) for step in cycle))
+
+
+def allowance_of(step: Step, allowances: Mapping[str, int]) -> int:
+    """How often it may get one result because it waits for something, or 0."""
+    is_waiting = any(result.is_running for result in step.results)
+    return allowances.get(step.tool, _WAITS_ALLOWED if is_waiting else 0)
 
 
 def _moves_on(steps: list[Step], at: int) -> bool:

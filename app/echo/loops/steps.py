@@ -6,67 +6,22 @@ from typing import Any
 
 from app.echo.lazy import lazy
 from app.echo.loops.text_calls import Form, without_framing, written_calls
+from app.echo.loops.volatile import without_volatile
 from app.echo.normalize import digest_of_normal
 from app.errors import InvalidRequest
 from app.messages import codec
 from app.messages.model import Message
 from app.messages.parts import Attachment, Image, Text, ToolCall
 
-_SEARCHED_CHARS = 50_000  # at each end of a result
-
-_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-]\d\d:?\d\d))?"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-_DAY = (
-    r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}"
-    rf"|(?:(?:mon|tue|wed|thu|fri|sat|sun),? )?(?:\d\d?[ /]{_MONTH}|{_MONTH} {{1,2}}\d\d?)(?:,?[ /]\d{{4}})?"
-)
-_MOMENT = rf"(?:(?:{_DAY})(?:[t ,_:]{{1,2}}| at ))?{_CLOCK}"
-_IS = r"""\\?["']?\s{0,3}[:=#]?\s{0,3}\\?["']?"""
-_UNIT = r"(?:_?(?:ms|s|sec|seconds|time|utc))?"
-_HAS_DIGIT = r"(?=[a-z-]{0,40}\d)"
-
-_VOLATILE = re.compile(
-    "|".join(
-        (
-            # A moment that the result is about, such as a cursor or the next free slot, stays.
-            rf"(?P<kept>(?:until|through|cursor|next|slot|\beta|depart|arriv|\bdue|position)\w{{0,12}}"
-            rf"{_IS}{_MOMENT})",
-            rf"(?:timestamp|\bts|time|\bnow|\bat|_at|edat|as of){_UNIT}{_IS}"
-            rf"(?:{_MOMENT}|1\d{{9,18}}(?:\.\d{{1,9}})?)",
-            rf"(?:timestamp|\bts|elapsed|latency|took|(?:duration|time)(?=_?ms)){_UNIT}{_IS}\d[\d.tz]{{0,24}}",
-            rf"\b(?:(?={_DAY})|(?=\d\d?:\d\d:\d\d)){_MOMENT}",
-            rf"(?:request|req|trace|correlation|span|ray|call|invocation)[-_ ]?(?:id|uuid)"
-            rf"{_IS}[\w.:=/+-]{{1,80}}",
-            rf"\b(?:req[-_]|(?:rid|req|nonce|traceparent){_IS}|request[ =](?=[\d-]{{0,20}}[a-z]))"
-            rf"{_HAS_DIGIT}[\w-]{{1,80}}",
-            r"\b(?:in|after) (?:\d{1,6}\.\d{1,9} ?(?:s|ms|secs?|seconds)|\d{1,6} ?ms)\b",
-            r"\bat 0x[0-9a-f]{6,16}|\[1\d{9,12}(?:\.\d{1,9})?\]",
-        )
-    )
-)
 _FAILURE = re.compile(
     r"""(?:error|fail|exception)(?!\w{0,4}"\s?:\s?(?:null|false|0|\[\]|""))"""
     r"|denied|not found|timed? ?out|unavailable|invalid|refused",
     re.I,
 )
-_BARE_ID = re.compile(
-    r"\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b|\b1[5-9]\d{8}(?:\d{3}|\.\d{1,9})?\b"
-)
-
+_RUNNING = re.compile(r"\b(?:process|script|command) (?:is )?(?:still )?running\b", re.I)
 _MAX_PARSED_CHARS = 200_000
 
 _SAYS_SOMETHING = re.compile(r"[^\W_]")
-
-
-def _without_volatile(result: str, *, failed: bool) -> str:
-    head, rest = result[:_SEARCHED_CHARS], result[_SEARCHED_CHARS:]
-    return _masked(head, failed) + rest[:-_SEARCHED_CHARS] + _masked(rest[-_SEARCHED_CHARS:], failed)
-
-
-def _masked(text: str, failed: bool) -> str:
-    masked = _VOLATILE.sub(lambda found: found["kept"] or "", text.lower())
-    # In a success, an id with no label may name something new. In a failure it names the request.
-    return _BARE_ID.sub("", masked) if failed else masked
 
 
 @dataclass(eq=False)
@@ -95,13 +50,18 @@ class Result:
         return bool(_FAILURE.search(self._shown, 0, 200))
 
     @lazy
+    def is_running(self) -> bool:
+        """The tool waited on a process that has not ended yet, as Codex's does for a long build."""
+        return bool(_RUNNING.search(self.text, 0, 300))
+
+    @lazy
     def _shown(self) -> str:
         return self.text if self.attached is None else codec.as_text(self.attached)
 
     @lazy
     def _stable_digest(self) -> bytes:
         text = _in_key_order(self._shown)
-        stable = _without_volatile(text, failed=self.failed)
+        stable = without_volatile(text, failed=self.failed)
         # A result that is nothing but the time has changed when the time has.
         return digest_of_normal(stable if _SAYS_SOMETHING.search(stable) else text)
 
