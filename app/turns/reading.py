@@ -121,6 +121,7 @@ async def _turn_json(
 ) -> TurnJson:
     messages = await messages_as_sent(executor, session.id, row, body)
     is_open = row.status == "PROCESSING"
+    has_lapsed = is_open and row.lease_expires_at is not None and row.lease_expires_at <= session.now
     return {
         "id": str(row.id),
         "session_id": session.ref.session_id,
@@ -128,7 +129,7 @@ async def _turn_json(
         "user_id": row.user_id,
         "turn_number": row.turn_number,
         "parent_id": str(row.parent_id) if shows_parent else None,
-        "status": row.status,
+        "status": "FAILED" if has_lapsed else row.status,
         "input": messages["input"],
         "output": messages["output"],
         "user_input_hash": row.user_input_hash.hex(),
@@ -142,7 +143,7 @@ async def _turn_json(
         "cost_cents": row.cost_cents,
         "processing_time_ms": row.processing_time_ms,
         "metadata": body.details.get("metadata", {}),
-        "fail_reason": body.details.get("fail_reason"),
+        "fail_reason": "lease_expired" if has_lapsed else body.details.get("fail_reason"),
         "created_at": timestamp(row.created_at),
         "completed_at": timestamp(row.completed_at) if row.completed_at else None,
         "lease_expires_at": timestamp(row.lease_expires_at) if is_open and row.lease_expires_at else None,

@@ -7,7 +7,7 @@ from time import monotonic
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.errors import StorageUnavailable
-from app.storage.database import Database, unless_silent
+from app.storage.database import Database, unless_silent, within
 from app.storage.repositories import api_keys
 from app.storage.repositories.api_keys import KEY_MARK, KeyCounts, KeyInfo
 from app.web.calls import OPEN_MODE_CALLER, Caller
@@ -18,6 +18,7 @@ from app.web.responses import is_gateway_path
 _RELOAD_AFTER_SECONDS = 1
 _TRUSTED_SECONDS = 4
 _TRUSTED_IN_OUTAGE_SECONDS = 600
+_PUBLIC_WAIT_SECONDS = 0.5
 _SHORTEST_GAP_SECONDS = 0.05  # a flood of wrong keys shares one query per gap
 
 _PUBLIC_PATHS = frozenset(
@@ -146,7 +147,7 @@ class Authentication:
         if self._keyring.has_had_keys or not (cause := why_foreign(scope, headers)):
             return
         with suppress(StorageUnavailable):  # health checks must get their own answer in an outage
-            await self._keyring.catch_up()
+            await within(_PUBLIC_WAIT_SECONDS, self._keyring.catch_up())
             if not self._keyring.has_had_keys:
                 raise NotLocal(cause)
 

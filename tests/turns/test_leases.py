@@ -25,6 +25,15 @@ async def test_only_a_completed_turn_moves_the_head(session):
     assert (await session.state())["head_id"] == turn["id"]
 
 
+async def test_a_turn_whose_lease_ran_out_shows_as_failed_until_its_holder_returns(session):
+    turn = await lapsed_turn(session, "Hi")
+    shown = ok(await session.get(f"/turns/{turn['id']}"))
+    assert (shown["status"], shown["fail_reason"]) == ("FAILED", "lease_expired")
+    assert [each["status"] for each in await session.turns(branch="all")] == ["FAILED"]
+    done = ok(await session.complete(turn, "Hello"))
+    assert (done["status"], done["fail_reason"]) == ("COMPLETED", None)
+
+
 async def test_completing_again_replays_and_another_output_is_refused(session):
     turn = await session.open("Hi", "k")
     done = ok(await session.complete(turn, "Hello"))
