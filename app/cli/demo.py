@@ -17,10 +17,11 @@ _READY_SECONDS = 180
 
 
 def demo() -> None:
-    """Run a conversation through a throwaway server, and show what Antiecho does with it."""
+    """Run two agents and a conversation through a throwaway server, and show what Antiecho does."""
     import httpx2
     from rich.console import Console
 
+    from app.cli.demo_agent import scripted_model
     from app.cli.tour import Tour
     from app.embeddings.backends import load_embedder
     from app.embeddings.errors import EmbedderUnavailable
@@ -36,7 +37,8 @@ def demo() -> None:
     except EmbedderUnavailable as error:
         console.print(f"{error.detail} Without it, the reworded echo may pass.", style="yellow", markup=False)
     with (
-        _throwaway_server(settings) as address,
+        scripted_model() as model_url,
+        _throwaway_server(settings, model_url) as address,
         httpx2.Client(base_url=address.url, timeout=60, trust_env=False) as http,
     ):
         Tour(http, console).run()
@@ -44,7 +46,7 @@ def demo() -> None:
 
 
 @contextmanager
-def _throwaway_server(settings: "Settings") -> Iterator["Address"]:
+def _throwaway_server(settings: "Settings", model_url: str) -> Iterator["Address"]:
     """Takes no setting but the embedding model's, so it can't touch a real database or call a provider."""
     from app.local.address import Address
     from app.local.process import Child, antiecho_command, wait_until
@@ -52,6 +54,7 @@ def _throwaway_server(settings: "Settings") -> Iterator["Address"]:
 
     model_folder = Path(settings.embedding_model).expanduser().resolve()
     env = {name: value for name, value in os.environ.items() if not name.upper().startswith(ENV_PREFIX)} | {
+        f"{ENV_PREFIX}UPSTREAM_URL": model_url,
         f"{ENV_PREFIX}EMBEDDING_BACKEND": settings.embedding_backend,
         f"{ENV_PREFIX}EMBEDDING_MODEL": str(model_folder)
         if model_folder.is_dir()

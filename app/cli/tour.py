@@ -8,6 +8,7 @@ import httpx2
 from rich.console import Console
 from rich.text import Text
 
+from app.cli.demo_agent import MOST_STEPS, TASK, run_agent
 from app.errors import SetupError
 from app.local.process import wait_until
 from app.messages.model import Message
@@ -38,14 +39,25 @@ class Tour:
         self._console = console
 
     def run(self) -> None:
+        self._agent(f"1. A stuck agent, which would run {MOST_STEPS} steps, behind the gateway", "stuck")
+        self._agent("2. A healthy agent, which also runs one command again and again", "healthy")
         self._retry()
-        self._echo("2. A verbatim echo", "That's too late. Can you speed it up?", _FIRST[1])
-        self._echo("3. A reworded echo", "I need it sooner. Is there an express option?", _REWORDED)
-        self._echo("4. A look-alike with new facts", "And my other order, 5310?", _LOOK_ALIKE)
+        self._echo("4. A verbatim echo", "That's too late. Can you speed it up?", _FIRST[1])
+        self._echo("5. A reworded echo", "I need it sooner. Is there an express option?", _REWORDED)
+        self._echo("6. A look-alike with new facts", "And my other order, 5310?", _LOOK_ALIKE)
         self._long_history()
 
+    def _agent(self, heading: str, model: str) -> None:
+        self._heading(heading)
+        self._line("user", TASK)
+        headers = run_agent(self._http, model, self._line).headers
+        if kind := headers.get("X-Stopped"):
+            self._line("gateway", f"stopped it ({kind}), after {headers['X-Echo-Attempts']} drafts", "red")
+        else:
+            self._line("gateway", "left it alone", "green")
+
     def _retry(self) -> None:
-        self._heading("1. A request and its retry")
+        self._heading("3. A request and its retry")
         self._exchange(*_FIRST)
         for attempt in ("request", "retry"):
             response = self._record(*_FIRST, key="order-question")
@@ -63,7 +75,7 @@ class Tour:
             self._line("verdict", "let through: not an echo", "green")
 
     def _long_history(self) -> None:
-        self._heading(f"5. {_LONG_TURNS} turns later, a prompt that must fit {_BUDGET:,} tokens")
+        self._heading(f"7. {_LONG_TURNS} turns later, a prompt that must fit {_BUDGET:,} tokens")
         for step, item, lines in zip(range(_LONG_TURNS), cycle(_GOODS), cycle(_SMALL_TALK), strict=False):
             question, reply = (line.format(item=item, number=200 + step, amount=20 + step) for line in lines)
             self._record(question, reply)

@@ -24,7 +24,9 @@ def refusal(result):
 
 def assert_demo_shows_the_main_job(result):
     assert result.returncode == 0, result.stdout + result.stderr
-    retry, verbatim, reworded, look_alike, history = result.stdout.split("\n\n")[1:6]
+    stuck, healthy, retry, verbatim, reworded, look_alike, history = result.stdout.split("\n\n")[1:8]
+    assert stuck.count("  runs ") == 2 and "stopped it (tool_loop)" in stuck
+    assert healthy.count("  runs ") == 5 and "14 tests pass" in healthy and "left it alone" in healthy
     assert "replayed: turn 1" in retry and "1 turn stored" in retry
     assert "caught (exact)" in verbatim
     assert "caught (near)" in reworded
