@@ -8,6 +8,7 @@ from app.settings import Settings
 from app.storage.migrate import migrate
 from tests.support.servers import Servers
 from tests.support.sessions import SessionClient, http_client
+from tests.support.upstream import ScriptedUpstream
 
 
 @pytest.fixture(scope="session")
@@ -24,8 +25,14 @@ def database_url(servers):
 
 
 @pytest.fixture(scope="session")
-def env(servers, database_url):
-    return servers.env(database_url, ANTIECHO_SWEEP_SECONDS="1")
+def upstream():
+    with ScriptedUpstream() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def env(servers, database_url, upstream):
+    return servers.env(database_url, ANTIECHO_SWEEP_SECONDS="1", ANTIECHO_UPSTREAM_URL=upstream.url)
 
 
 @pytest.fixture(scope="session")

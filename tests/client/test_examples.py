@@ -9,16 +9,10 @@ import httpx2
 import pytest
 from agents import set_tracing_disabled
 
-from tests.support.upstream import Reply, ScriptedUpstream, call
+from tests.support.upstream import Reply, call
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 REPLY = "Please restart your router and wait two minutes before you try again."
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with ScriptedUpstream() as running:
-        yield running
 
 
 @pytest.fixture
@@ -51,10 +45,8 @@ def test_the_webhook_bot_answers_redeliveries_alike(load, upstream):
     assert len(model.requests) == 1
 
 
-def test_the_gateway_example_shows_a_regenerated_echo(load, upstream, servers, env, capsys):
-    gateway = servers.api(env | {"ANTIECHO_UPSTREAM_URL": upstream.url})
-    load("gateway.py", upstream.model(REPLY, REPLY, "I will send a technician."), gateway.url)
-    gateway.kill()
+def test_the_gateway_example_shows_a_regenerated_echo(load, upstream, api, capsys):
+    load("gateway.py", upstream.model(REPLY, REPLY, "I will send a technician."), api.url)
     assert capsys.readouterr().out.endswith("I will send a technician. (drafts: 2)\n")
 
 

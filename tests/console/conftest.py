@@ -6,7 +6,6 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.support.servers import require_program
-from tests.support.upstream import ScriptedUpstream
 
 _WAIT_MILLISECONDS = 30_000
 _WIDE = {"width": 1200, "height": 700}
@@ -18,19 +17,6 @@ _QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
-
-
-@pytest.fixture(scope="package")
-def upstream():
-    with ScriptedUpstream() as running:
-        yield running
-
-
-@pytest.fixture(scope="package")
-def console_api(servers, env, upstream):
-    api = servers.api(env | {"ANTIECHO_UPSTREAM_URL": upstream.url})
-    yield api
-    api.kill()
 
 
 @pytest.fixture(scope="package")
@@ -77,8 +63,8 @@ async def fresh_page(browser):
 
 
 @pytest.fixture
-def show(page, console_api):
+def show(page, api):
     async def open_session(session):
-        await page.goto(f"{console_api.url}/#{urlencode({'session': session.id})}")
+        await page.goto(f"{api.url}/#{urlencode({'session': session.id})}")
 
     return open_session

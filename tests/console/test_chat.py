@@ -17,10 +17,10 @@ async def say(page, text):
     await message_box(page).press("Enter")
 
 
-async def test_a_new_chat_streams_its_replies_and_remembers(page, console_api, upstream):
+async def test_a_new_chat_streams_its_replies_and_remembers(page, api, upstream):
     gate = threading.Event()
     model = upstream.model(Reply("Nice to meet you, Ada.", gate=gate, gate_after=4), "You are Ada.")
-    await page.goto(console_api.url)
+    await page.goto(api.url)
     await button(page, "New chat").click()
     await page.get_by_label("Model").fill(model.name)
     await say(page, "I am Ada.")

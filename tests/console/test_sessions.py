@@ -13,9 +13,9 @@ from tests.support.sessions import SessionClient, http_client
 REPLY = "Your parcel has left the depot and should reach you on Thursday."
 
 
-async def test_a_session_is_found_and_opened_by_keyboard(page, console_api, session):
+async def test_a_session_is_found_and_opened_by_keyboard(page, api, session):
     await session.record("Where is my parcel?", REPLY)
-    await page.goto(console_api.url)
+    await page.goto(api.url)
     await expect(page.get_by_role("heading", name="Pick a session")).to_be_visible()
     await page.keyboard.press("/")
     await page.keyboard.insert_text(session.id[4:].upper())

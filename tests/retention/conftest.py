@@ -7,13 +7,6 @@ from app.services import Services
 from app.settings import Settings
 from app.storage.migrate import migrate
 from tests.support.sessions import http_client
-from tests.support.upstream import ScriptedUpstream
-
-
-@pytest.fixture(scope="package")
-def upstream():
-    with ScriptedUpstream() as running:
-        yield running
 
 
 @pytest.fixture(scope="package")
