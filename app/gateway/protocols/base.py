@@ -33,6 +33,16 @@ class Fields:
     session_id: str | None = None
     takes_plain_text: bool = True  # false if the caller's code expects a tool call or a format
     has_one_reply: bool = True
+    is_answered_now: bool = True  # false for a request that the provider only queues
+    # With either of these, the provider holds the history and `messages` are only what is new.
+    previous_id: str | None = None
+    conversation_id: str | None = None
+    may_start_chain: bool = False  # the provider keeps this request, and a later one may go on from it
+    item_ids: Sequence[str | None] = ()  # of `messages`, where the provider may store them one by one
+
+    @property
+    def is_chained(self) -> bool:
+        return bool(self.previous_id or self.conversation_id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +53,9 @@ class Reply:
     envelope: Json
     usage: Json | None = None
     model: str | None = None
+    held_as: str | None = None  # the id under which the provider holds this reply, if it does
+    withheld_items: Sequence[str] = ()  # ids that the client got, of items that the provider would refuse
+    is_partial: bool = False
 
 
 class Holds(Enum):
@@ -87,6 +100,8 @@ class StreamReader(ABC):
 class Protocol(ABC):
     path: ClassVar[str]
     schema: ClassVar[type[BaseModel]]
+    repeated_fields: ClassVar[tuple[str, ...]] = ()
+    """What a reply repeats from its request, and is too large or too private to be stored with each turn."""
 
     @abstractmethod
     def upstream(self, services: Services) -> Upstream: ...
@@ -101,6 +116,18 @@ class Protocol(ABC):
 
     @abstractmethod
     def with_messages(self, body: Json, messages: list[Message]) -> Json: ...
+
+    def with_previous(self, body: Json, previous_id: str | None) -> Json:
+        """This and the next two are only asked of a protocol whose provider can hold a history."""
+        raise NotImplementedError
+
+    def with_advice(self, body: Json, advice: str) -> Json:
+        """In a place that the provider does not carry over to the next request."""
+        raise NotImplementedError
+
+    def without_advice(self, reply: bytes, request: Json) -> bytes:
+        """A body or an event, as if the client's own request had been answered."""
+        return reply
 
     def asking_for_usage(self, body: Json) -> Json | None:
         """The body of a stream that reports its usage, if this one would not."""

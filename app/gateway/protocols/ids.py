@@ -9,9 +9,7 @@ from app.messages.parts import Json
 _STORED_OBJECTS = ("file_id", "file_ids", "vector_store_ids", "container", "container_id")
 _HISTORIES = ("previous_response_id", "previous_message_id", "conversation")
 _SCHEMAS_AND_DATA = ("arguments", "parameters", "input_schema", "output_schema", "schema", "metadata")
-_ITEM_CONTENT = (
-    "content", "encrypted_content", "arguments", "input", "output", "action", "result", "code", "tools", "approve",
-)  # fmt: skip
+_CALL_CONTENT = ("call_id", "arguments", "action", "result", "code", "queries")
 
 
 class NamedIds(NamedTuple):
@@ -48,7 +46,9 @@ def _brings_content(item: Json) -> bool:
     kind = item.get("type")
     if kind == "reasoning":  # its summary is only a description of it
         return bool(item.get("encrypted_content") or item.get("content"))
-    return kind != "item_reference" and any(item.get(field) is not None for field in _ITEM_CONTENT)
+    if item.keys() <= {"id", "type", "status"} or kind == "item_reference":
+        return False
+    return not str(kind).endswith("_call") or any(item.get(field) is not None for field in _CALL_CONTENT)
 
 
 def _stored_objects(body: Any) -> Iterator[str]:
