@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from app.api import admin, branches, context, monitoring, retention, sessions, transfer, turns
+from app.api import admin, branches, context, monitoring, retention, search, sessions, transfer, turns
 from app.console import routes as console
 from app.gateway import routes as gateway
 from app.logs import configure_logging
@@ -24,6 +24,7 @@ from app.web.responses import handle_problems
 _FRONT_DOORS = (
     turns,
     context,
+    search,
     gateway,
     sessions,
     branches,

@@ -10,6 +10,7 @@ from app.jobs.broker import Nudger
 from app.llm.client import Upstream
 from app.llm.prices import load_prices
 from app.llm.windows import ModelWindows
+from app.memory.recall.search import Recall
 from app.messages.tokens import count_text
 from app.settings import Settings
 from app.storage.database import Database
@@ -37,7 +38,8 @@ class Services:
         self.locks = MemoryLockService(settings, self.redis)
         self.writer = SessionWriter(self.history, self.locks, self.nudger)
         self.echoes = ResponseDeduplicationMiddleware(self.history, self.embeddings)
-        self.contexts = ContextWindowManager(self.database, self.history, self.embeddings)
+        self.recall = Recall(self.history, self.embeddings)
+        self.contexts = ContextWindowManager(self.database, self.history, self.recall)
         self.previews = Previews(self.history, self.contexts, self.echoes)
         self.recorder = TurnRecorder(settings, self.history, self.writer, self.echoes, self.previews)
         self.leases = Leases(settings, self.history, self.writer, self.echoes)

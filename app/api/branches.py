@@ -10,9 +10,19 @@ from pydantic import ValidationError
 from app.api.writes import ThreadName, write
 from app.errors import InvalidRequest, describe_invalid
 from app.messages.fields import JsonObject, RequestModel
-from app.sessions import branches, tools
+from app.sessions import branches, search, tools
 from app.sessions.errors import ToolNotFound
-from app.sessions.schemas import Flags, HeadMoved, Listed, Listing, TurnIds
+from app.sessions.schemas import (
+    Flags,
+    Found,
+    HeadMoved,
+    Listed,
+    Listing,
+    ReadArguments,
+    SearchArguments,
+    TurnIds,
+    TurnText,
+)
 from app.storage.paging import Page
 from app.turns.schemas import TurnName
 from app.web.calls import SessionCall, Writing
@@ -53,7 +63,7 @@ async def list_tools() -> Response:
     return JsonResponse({"items": tools.TOOLS, "next": None})
 
 
-@router.post("/sessions/{sid}/tools/{name}", response_model=Page[Listed] | Flags)
+@router.post("/sessions/{sid}/tools/{name}", response_model=Page[Listed] | Flags | Page[Found] | TurnText)
 async def run_tool(
     call: Writing,
     name: str,
@@ -67,6 +77,12 @@ async def run_tool(
     if name in ("ignore_context", "unignore_context"):
         named = _checked(TurnIds, arguments)
         return await _flag(call, tools.ignore_context, named, ignored=name == "ignore_context", thread=thread)
+    history, recall = call.services.history, call.services.recall
+    if name == "search_context":
+        wanted = _checked(SearchArguments, arguments)
+        return JsonResponse(await search.search_context(history, recall, call.ref, wanted, thread))
+    if name == "read_context":
+        return JsonResponse(await search.read_context(history, call.ref, _checked(ReadArguments, arguments)))
     raise ToolNotFound
 
 

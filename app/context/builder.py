@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from operator import attrgetter
-from uuid import UUID
 
-from app.context.entries import Entry, entries_of
+from app.context.entries import Entry, entries_of, note_origins
 from app.context.limits import Limits, overhead_tokens, schema_host_tokens
+from app.context.markers import offers_reading
 from app.context.plan import Plan, without_unbound_reasoning
-from app.context.schemas import Context, ContextRequest, Part, Report, Source
+from app.context.schemas import Asker, Context, ContextRequest, Part, Report, Source
+from app.memory.recall.search import Passage
 from app.messages.families import DEFAULT_MODEL, family_of
 from app.messages.model import Message
 from app.policy import DEFAULT_MAX_TOKENS
@@ -23,13 +24,22 @@ class Notes:
     summary: Entry | None = None
     summary_through_turn: int | None = None
     recall: Entry | None = None
-    recalled_turn_ids: list[UUID] = field(default_factory=list)
+    recalled: list[Passage] = field(default_factory=list)
+
+    def add_recalled_to(self, report: Report) -> None:
+        turn_ids = dict.fromkeys(passage.node.id for passage in self.recalled)
+        in_window = set(report.turn_ids)
+        report.recalled_turn_ids = [turn_id for turn_id in turn_ids if turn_id not in in_window]
+        sessions = (passage.session_id for passage in self.recalled)
+        report.recalled_session_ids = list(dict.fromkeys(filter(None, sessions)))
 
 
 class PromptBuilder:
     """Counts what the request itself brings."""
 
-    def __init__(self, branch: Branch, request: ContextRequest, input: Sequence[Message]) -> None:
+    def __init__(
+        self, branch: Branch, request: ContextRequest, input: Sequence[Message], asker: Asker
+    ) -> None:
         self.branch = branch
         self.request = request
         self.family = family_of(request.model or DEFAULT_MODEL)
@@ -37,6 +47,11 @@ class PromptBuilder:
         stored_tokens = branch.tip.tokens_through if branch.tip else 0
         self.system = entries_of(request.system or [], self.family)
         self.input = entries_of(input, self.family, stored_tokens)
+        self.is_readable = offers_reading(request.tools)
+        if self.is_readable:
+            note_origins(self.input, asker.input_turn_id)
+        wants_recall = request.recall_tokens != 0 and request.query != ""
+        self.other_sessions = asker.own_sessions if wants_recall else None
         self.input_tokens = sum(entry.tokens for entry in self.input)
         self.end_position = stored_tokens + self.input_tokens / self.family.margin
         self._host_tokens = schema_host_tokens(request)
@@ -76,7 +91,6 @@ class PromptBuilder:
         fixed_tokens = self.fixed_tokens - (self._host_tokens if hosts_schemas else 0)
         report = Report(
             turn_ids=list(turn_ids),
-            recalled_turn_ids=[turn_id for turn_id in notes.recalled_turn_ids if turn_id not in turn_ids],
             summary_through_turn=notes.summary_through_turn,
             tokens_before=fixed_tokens + notes.history_tokens,
             images_removed=sum(entry.images_removed for entry in entries),
@@ -85,6 +99,7 @@ class PromptBuilder:
             exact_count=self.family.exact,
             sources=sources,
         )
+        notes.add_recalled_to(report)
         return Context(messages, fixed_tokens + sum(entry.tokens for entry in entries), self.budget, report)
 
 

@@ -246,6 +246,8 @@ def _cut_entry(entry: Entry, tokens: int) -> Entry:
     if _text_tokens(entry) <= tokens:
         return entry
     bare = _shortened(entry, 0, keep_attachments=True)
+    if entry.origin and _text_tokens(bare) > tokens:  # no room to say where the rest is
+        return _cut_entry(replace(entry, origin=None), tokens)
     if not (keep_attachments := entry.keeps_attachments or _text_tokens(bare) <= tokens):
         bare = _shortened(entry, 0, keep_attachments=False)
     spare = tokens - _text_tokens(bare)
@@ -261,7 +263,7 @@ def _cut_entry(entry: Entry, tokens: int) -> Entry:
 
 def _shortened(entry: Entry, chars: int, keep_attachments: bool) -> Entry:
     message = entry.message.shortened(
-        chars, keep_attachments=keep_attachments, keep_reasoning=entry.keeps_reasoning
+        chars, keep_attachments=keep_attachments, keep_reasoning=entry.keeps_reasoning, remark=entry.remark
     )
     return entry.rewritten(message, is_cut=True)
 

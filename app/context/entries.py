@@ -6,11 +6,15 @@ from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
+from uuid import UUID
 
+from app.context.markers import Origin, remark
+from app.memory.recall.segments import text_offsets
 from app.messages.dialects.responses import BLANK_SCREENSHOT
 from app.messages.families import ModelFamily
 from app.messages.model import Message
 from app.messages.parts import Role
+from app.messages.text import Remark
 from app.messages.tokens import file_tokens, message_tokens, reasoning_tokens
 from app.storage.branch import Body, Turn, TurnNode
 
@@ -25,7 +29,8 @@ class Entry:
     """Shared between requests. One with an `index` but no `node` is part of the newest input.
 
     `position` is the number of tokens before it on its branch, hidden turns included. One that `joins_next`
-    goes into the prompt as the first paragraph of the message after it.
+    goes into the prompt as the first paragraph of the message after it. It has an `origin` if the agent
+    can read back what is cut from it.
     """
 
     message: Message
@@ -33,6 +38,7 @@ class Entry:
     node: TurnNode | None = None
     index: int | None = None
     position: float = 0
+    origin: Origin | None = None
     in_parallel: bool = False
     changed: bool = False
     is_cut: bool = False
@@ -76,6 +82,10 @@ class Entry:
         tokens += reasoning_tokens(self.message, self.family) if self.keeps_reasoning else 0
         return sum(self.image_tokens) + int(tokens * self.family.margin)
 
+    @property
+    def remark(self) -> Remark:
+        return partial(remark, self.message, self.origin)
+
     def rewritten(self, message: Message, *, is_cut: bool = False) -> "Entry":
         if message is self.message:
             return self
@@ -116,9 +126,9 @@ class Entry:
     def _fold(self) -> "Entry":
         plain = self.without_images()
         if self.role == "tool":
-            message = plain.message.with_results_on_one_line(_FOLDED_RESULT_CHARS)
+            message = plain.message.with_results_on_one_line(_FOLDED_RESULT_CHARS, self.remark)
         else:
-            message = plain.message.with_short_arguments(_FOLDED_ARGUMENT_CHARS)
+            message = plain.message.with_short_arguments(_FOLDED_ARGUMENT_CHARS, self.remark)
         folded = plain.rewritten(message, is_cut=True)
         return folded if folded.tokens < plain.tokens else plain
 
@@ -139,7 +149,13 @@ def entries_of(
     return entries
 
 
-def entries_of_turn(turn: Turn, family: ModelFamily) -> list[Entry]:
+def note_origins(entries: Sequence[Entry], turn_id: UUID | None) -> None:
+    """For the new entries of all of a turn's messages, or of its input."""
+    for entry, offset in zip(entries, text_offsets([entry.message for entry in entries]), strict=True):
+        entry.origin = Origin(turn_id, offset)
+
+
+def entries_of_turn(turn: Turn, family: ModelFamily, is_readable: bool) -> list[Entry]:
     node = turn.node
 
     def read(body: Body) -> list[Entry]:
@@ -147,9 +163,11 @@ def entries_of_turn(turn: Turn, family: ModelFamily) -> list[Entry]:
         entries = entries_of(messages, family, node.tokens_through - node.tokens, node)
         for entry in entries[len(body.input) :]:
             entry.is_empty_reply = entry.message.is_empty_reply
+        if is_readable:
+            note_origins(entries, node.id)
         return entries
 
-    return turn.body.memo(family, read)
+    return turn.body.memo((family, is_readable), read)
 
 
 class Step(NamedTuple):

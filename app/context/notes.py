@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from uuid import UUID
 
 from cachetools import LRUCache
 
 from app.context.alternation import LEFT_OUT
 from app.context.builder import Notes, PromptBuilder
-from app.context.entries import Entry
+from app.context.entries import Entry, entries_of
 from app.context.limits import SUMMARY_FRAME_TOKENS
-from app.context.plan import Plan
-from app.embeddings.service import EmbeddingService
+from app.context.plan import Plan, recall_host
+from app.context.schemas import Context
 from app.memory.recall.search import EXCERPT_OVERHEAD, Passage, Query, Recall, Scope
 from app.memory.recall.segments import searchable_text
 from app.memory.summaries.lines import Line, lines_of, render, select
@@ -47,21 +49,17 @@ _WORK_PER_TOKEN = 8
 class NoteWriter:
     """Fills what the window leaves of the budget with what it leaves out."""
 
-    def __init__(self, history: History, embeddings: EmbeddingService) -> None:
+    def __init__(self, history: History, recall: Recall) -> None:
         self._database = history.database
         self._summaries = SummaryReader(history)
         self._notes: LRUCache[Hashable, Entry] = LRUCache(_CACHE_BYTES, _memory_for)
-        self._recall = Recall(history, embeddings)
+        self._recall = recall
 
     def early_query(self, builder: PromptBuilder) -> Query | None:
         """If the request shows that it will need recall, its query is embedded while the history is read."""
         overflows = builder.fixed_tokens + builder.end_position > builder.budget
-        wanted = (
-            overflows
-            and builder.branch.tip
-            and builder.request.recall_tokens != 0
-            and builder.asks(builder.input)
-        )
+        has_sources = (overflows and builder.branch.tip) or builder.other_sessions
+        wanted = has_sources and builder.request.recall_tokens != 0 and builder.asks(builder.input)
         return self._recall.begin(text) if wanted and (text := builder.query([])) else None
 
     async def notes_for(
@@ -69,7 +67,11 @@ class NoteWriter:
     ) -> Notes:
         branch, limits, notes = builder.branch, plan.limits, Notes(plan.tokens_before)
         shortened = plan.shortened if limits.recall and builder.asks(plan.entries) else []
+        tokens = limits.room - plan.tokens + plan.opener_tokens
         if not (plan.leaves_out or shortened):
+            await self._add_excerpts(
+                notes, builder, None, query, plan.entries, plan.recall_host, min(tokens, limits.recall)
+            )
             return notes
         depth = plan.summarized.depth if plan.summarized else 0
         outline = await read_outline(self._database, branch, depth, rolling=bool(branch.policy.summary_model))
@@ -78,7 +80,6 @@ class NoteWriter:
                 (builder.end_position - outline.hidden_tokens) * builder.family.margin
             )
         muted_depths = await depths_of(self._database, muted) if muted else []
-        tokens = limits.room - plan.tokens + plan.opener_tokens
 
         if plan.leaves_out:
             allowance = max(min(tokens, limits.summary), plan.opener_tokens)
@@ -91,18 +92,54 @@ class NoteWriter:
             if plan.summarized and notes.summary.message.text != LEFT_OUT:
                 notes.summary_through_turn = plan.summarized.turn_number
 
-        tokens = min(tokens, limits.recall)
-        if tokens >= _LEAST_RECALL_TOKENS:
-            scope = Scope(plan.start_on(branch), shortened, muted_depths)
-            query = self._recall.begin(query) if isinstance(query, str) else query
-            found = await self._recall.search(branch, outline, scope, query, tokens)
-            host = plan.recall_host
-            notes.recall, used = await run_sized(
-                (tokens + (host.tokens if host else 0)) * _WORK_PER_TOKEN,
-                partial(recall_note, found, plan.entries, host, tokens, builder.family),
-            )
-            notes.recalled_turn_ids = list(dict.fromkeys(passage.node.id for passage in used))
+        scope = Scope(outline, plan.start_on(branch), shortened, muted_depths)
+        await self._add_excerpts(
+            notes, builder, scope, query, plan.entries, plan.recall_host, min(tokens, limits.recall)
+        )
         return notes
+
+    async def with_excerpts(self, builder: PromptBuilder, whole: Context, query: Query | None) -> Context:
+        """For a caller's own prompt that fits. It only gains excerpts of the user's other sessions."""
+        if not builder.other_sessions:
+            return whole
+        said = [message for message in whole.messages if message.role != "system"]
+        entries = await run_sized(whole.tokens * _WORK_PER_TOKEN, partial(entries_of, said, builder.family))
+        tokens = builder.fixed_tokens + sum(entry.tokens for entry in entries)
+        host = recall_host(
+            list(takewhile(lambda entry: entry.role != "assistant", entries[::-1]))[::-1], entries
+        )
+        notes, spare = Notes(tokens), min(builder.budget - tokens, builder.limits(entries).recall)
+        if host:
+            await self._add_excerpts(
+                notes, builder, None, query or builder.query(entries), entries, host, spare
+            )
+        if not (host and notes.recall):
+            return whole
+        joined = host.message.with_note(notes.recall.message.text, before=True)
+        messages = [joined if message is host.message else message for message in whole.messages]
+        notes.add_recalled_to(whole.report)
+        return replace(whole, messages=messages, tokens=tokens + notes.recall.tokens)
+
+    async def _add_excerpts(
+        self,
+        notes: Notes,
+        builder: PromptBuilder,
+        scope: Scope | None,
+        query: Query | str | None,
+        window: Sequence[Entry],
+        host: Entry | None,
+        tokens: int,
+    ) -> None:
+        if tokens < _LEAST_RECALL_TOKENS or not (scope or builder.other_sessions):
+            return
+        query = self._recall.begin(query) if isinstance(query, str) else query
+        if found := await self._recall.for_prompt(
+            builder.branch, scope, builder.other_sessions, query, tokens
+        ):
+            notes.recall, notes.recalled = await run_sized(
+                (tokens + (host.tokens if host else 0)) * _WORK_PER_TOKEN,
+                partial(recall_note, found, window, host, tokens, builder.family),
+            )
 
     async def _summary(
         self, plan: Plan, builder: PromptBuilder, outline: Outline, tokens: int, muted_depths: Collection[int]
@@ -209,22 +246,25 @@ def _best_within(passages: Sequence[Passage], tokens: int) -> list[Passage]:
         if passage.tokens + EXCERPT_OVERHEAD <= tokens:
             chosen.append(passage)
             tokens -= passage.tokens + EXCERPT_OVERHEAD
-    return sorted(chosen, key=lambda passage: (passage.node.depth, passage.message, passage.start))
+    chosen.sort(key=lambda each: (each.session_id or "", each.node.depth, each.message, each.start))
+    if any(passage.session_id for passage in chosen):
+        chosen.sort(key=lambda passage: passage.node.created_at)
+    return chosen
 
 
 def _excerpts(passages: Sequence[Passage]) -> str:
     pieces: list[str] = []
     day = previous_end = None
     for passage in passages:
-        message = passage.node.depth, passage.message
+        message = passage.node.id, passage.message
         if previous_end == (message, passage.start):
             pieces.pop()
         else:
             if day != (day := passage.node.created_at.date()):
                 pieces.append(f"\n[{day}]")
-            pieces.append(f"\n{passage.role}: {'…' if passage.start else ''}")
-        pieces += [passage.text, "" if passage.ends_message else "…"]
-        previous_end = message, passage.start + len(passage.text)
+            pieces.append(f"\n{passage.said.role}: {'…' if passage.start else ''}")
+        pieces += [passage.text, "" if passage.end >= len(passage.said.text) else "…"]
+        previous_end = message, passage.end
     return "".join(pieces)[1:]
 
 

@@ -46,16 +46,20 @@ class Plan:
 
     @property
     def recall_host(self) -> Entry | None:
-        """The message that excerpts join. It is late in the prompt, because they change with each query."""
-        asked = (entry for entry in self.newest if entry.role == "user")
-        given = (entry for entry in reversed(self.entries) if entry.role in ("user", "tool"))
-        return next((entry for entry in chain(asked, given) if entry.message.takes_text), None)
+        return recall_host(self.newest, self.entries)
 
     def start_on(self, branch: Branch) -> tuple[int, int]:
         """The depth and index of the window's first message."""
         if not self.leaves_out:
             return 0, 0
         return (self.opening.node.depth, self.start_index) if self.opening else (branch.depth + 1, 0)
+
+
+def recall_host(newest: Sequence[Entry], entries: Sequence[Entry]) -> Entry | None:
+    """The message that excerpts join. It is late in the prompt, because they change with each query."""
+    asked = (entry for entry in newest if entry.role == "user")
+    given = (entry for entry in reversed(entries) if entry.role in ("user", "tool"))
+    return next((entry for entry in chain(asked, given) if entry.message.takes_text), None)
 
 
 def plan_window(

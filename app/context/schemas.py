@@ -1,7 +1,7 @@
 """What a caller asks of the context, and what comes back."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
 from pydantic import Field, PlainValidator, TypeAdapter, WithJsonSchema
@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from app.messages.fields import AnyText, InputMessages, JsonObject, RequestModel, SystemMessages
 from app.messages.model import Message
 from app.policy import MAX_BUDGET_TOKENS, Budget, Name
+from app.storage.repositories.search import Sources
 
 Part = Literal["system", "summary", "window", "recall", "input"]
 
@@ -52,12 +53,22 @@ class ContextRequest(RequestModel):
         default=None, strict=False, description="Build at this turn instead of the head."
     )
     thread: Name | None = Field(None, description="The name of a thread. Default: the head's thread.")
+    user_id: Name | None = Field(
+        None, description="With `recall_scope: user`, recall also draws on this user's other sessions."
+    )
     advice: AnyText | None = Field(
         default=None, description="For another draft: joins the last user message or tool result."
     )
     leave_out_replies_of: list[Annotated[UUID, Field(strict=False)]] = Field(
         default_factory=list, max_length=1000, description="For another draft: turns whose replies to omit."
     )
+
+
+class Asker(NamedTuple):
+    """What the caller knows beside the request: the turn that stores its input, and its user's sessions."""
+
+    input_turn_id: UUID | None = None
+    own_sessions: Sources | None = None
 
 
 class SourceJson(TypedDict):
@@ -72,6 +83,7 @@ class SourceJson(TypedDict):
 class ReportJson(TypedDict):
     turn_ids: list[str]
     recalled_turn_ids: list[str]
+    recalled_session_ids: list[str]
     summary_through_turn: int | None
     tokens_before: int
     images_removed: int
@@ -107,6 +119,7 @@ class Source:
 class Report:
     turn_ids: list[UUID] = field(default_factory=list)
     recalled_turn_ids: list[UUID] = field(default_factory=list)
+    recalled_session_ids: list[str] = field(default_factory=list)
     summary_through_turn: int | None = None
     tokens_before: int = 0
     images_removed: int = 0

@@ -14,9 +14,9 @@ from app.context.compaction import last_checkpoint
 from app.context.errors import BudgetTooSmall, HeadKeepsMoving
 from app.context.notes import NoteWriter
 from app.context.plan import Plan, plan_window
-from app.context.schemas import Context, ContextRequest, Report
+from app.context.schemas import Asker, Context, ContextRequest, Report
 from app.context.tail import Copies, Tail
-from app.embeddings.service import EmbeddingService
+from app.memory.recall.search import Recall
 from app.messages import codec
 from app.messages.families import DEFAULT_MODEL, ModelFamily, family_of
 from app.messages.model import Message
@@ -43,16 +43,17 @@ _TOKENS_BEFORE, _TOKENS_AFTER = _TOKENS.labels("before"), _TOKENS.labels("after"
 class ContextWindowManager:
     """It writes nothing, and holds no connection while it computes."""
 
-    def __init__(self, database: Database, history: History, embeddings: EmbeddingService) -> None:
+    def __init__(self, database: Database, history: History, recall: Recall) -> None:
         self._database = database
         self._history = history
-        self._notes = NoteWriter(history, embeddings)
+        self._notes = NoteWriter(history, recall)
 
     async def build(
         self,
         branch: Branch,
         request: ContextRequest,
         input: list[Message],
+        asker: Asker | None = None,
         *,
         leave_out_replies_of: Collection[UUID] = (),
         leave_out_input: Collection[int] = (),
@@ -70,7 +71,7 @@ class ContextWindowManager:
             await asyncio.to_thread(encoding_for, vocabulary)
         size = len(codec.encode([input, request.system, request.tools, request.response_format]))
         for _ in range(_ATTEMPTS):
-            builder = await run_sized(size, partial(PromptBuilder, branch, request, input))
+            builder = await run_sized(size, partial(PromptBuilder, branch, request, input, asker or Asker()))
             builder.input = [entry for entry in builder.input if entry.index not in leave_out_input]
             try:
                 context = await self._build(builder, size, leave_out_replies_of, copies or {}, if_it_fits)
@@ -90,12 +91,12 @@ class ContextWindowManager:
         copies: Copies,
         whole: list[Message] | None,
     ) -> Context:
+        query = self._notes.early_query(builder)
         if whole is not None:
             size = input_size + _MESSAGE_WEIGHT * len(whole)
             if context := await run_sized(size, partial(_if_surely_fitting, builder, whole)):
-                return context
-        query = self._notes.early_query(builder)
-        tail = Tail(self._history, builder.branch, builder.family, copies)
+                return await self._notes.with_excerpts(builder, context, query)
+        tail = Tail(self._history, builder.branch, builder.family, builder.is_readable, copies)
         # The share of recall depends on what the tail holds, and the length of the tail on that share.
         limits = None
         while limits != (limits := builder.limits(tail.entries)):
@@ -104,7 +105,7 @@ class ContextWindowManager:
         if whole is not None and tail.is_complete:
             tokens = sum(entry.tokens for entry in tail.entries) + builder.input_tokens
             if tokens <= limits.room:
-                return _as_context(builder, whole, tokens)
+                return await self._notes.with_excerpts(builder, _as_context(builder, whole, tokens), query)
         plan = await run_sized(
             tail.size + input_size, partial(plan_window, tail, builder.input, limits, checkpoint, muted)
         )

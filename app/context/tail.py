@@ -28,6 +28,7 @@ class Tail:
     history: History
     branch: Branch
     family: ModelFamily
+    is_readable: bool
     copies: Copies = field(default_factory=dict)
     turns: list[Turn] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
@@ -64,19 +65,23 @@ class Tail:
         through = self.turns[0].node.depth - 1 if self.turns else self.branch.depth
         nodes = await self.history.nodes(self.branch, limit=count, newest_first=True, through_depth=through)
         turns = await self.history.turns(nodes[::-1])
-        uncounted = sum(turn.body.size for turn in turns if self.copies or not turn.body.knows(self.family))
-        self.entries[:0] = await run_sized(uncounted, partial(_entries, turns, self.family, self.copies))
+        self.entries[:0] = await self._entries_of(turns)
         self.turns[:0] = turns
         self.size += sum(turn.body.size for turn in turns)
         self.is_complete = len(nodes) < count or nodes[-1].depth == 1
 
+    async def _entries_of(self, turns: Sequence[Turn]) -> list[Entry]:
+        form = self.family, self.is_readable
 
-def _entries(turns: Sequence[Turn], family: ModelFamily, copies: Copies) -> list[Entry]:
-    return [
-        entry
-        for turn in turns
-        for entry in _with_copies(entries_of_turn(turn, family), copies.get(turn.node.id))
-    ]
+        def read() -> list[Entry]:
+            return [
+                entry
+                for turn in turns
+                for entry in _with_copies(entries_of_turn(turn, *form), self.copies.get(turn.node.id))
+            ]
+
+        uncounted = sum(turn.body.size for turn in turns if self.copies or not turn.body.knows(form))
+        return await run_sized(uncounted, read)
 
 
 def _with_copies(entries: Sequence[Entry], copies: Mapping[int, Message] | None) -> Iterator[Entry]:

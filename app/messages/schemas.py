@@ -1,5 +1,6 @@
 """Tool schemas and response formats, written out the way OpenAI shows them to its models."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from app.messages import codec
@@ -16,6 +17,16 @@ def tools_text(tools: list[dict[str, Any]], *, terse: bool) -> str:
     """Older models get the `terse` form: plain objects on one line, and one `//` for a whole comment."""
     declarations = "".join(_declaration(tool, terse) for tool in tools)
     return f"namespace functions {{\n\n{declarations}}} // namespace functions"
+
+
+def tool_names(tools: Iterable[Any]) -> Iterator[str]:
+    """In any protocol's form, also inside a namespace, and those allowed of a hosted MCP server."""
+    for tool in tools:
+        fields = _object(_object(tool).get("function")) or _object(tool)
+        if isinstance(name := fields.get("name", tool), str):
+            yield name
+        for inner in (fields.get("tools"), fields.get("allowed_tools")):
+            yield from tool_names(inner if isinstance(inner, list) else ())
 
 
 def response_format_text(response_format: dict[str, Any]) -> str:

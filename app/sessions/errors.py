@@ -1,4 +1,4 @@
-from app.errors import Problem
+from app.errors import InvalidRequest, Problem
 
 
 class TurnNotOnBranch(Problem):
@@ -18,3 +18,19 @@ class ToolNotFound(Problem):
 
     def __init__(self) -> None:
         super().__init__("There is no tool of that name. GET /api/tools lists them.")
+
+
+class TurnNotReadable(Problem):
+    status = 404
+    code = "turn_not_found"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "There is no such turn, or it is ignored, forgotten or on another branch. "
+            "search_context and list_context give the ids of turns."
+        )
+
+
+class OffsetPastTheEnd(InvalidRequest):
+    def __init__(self, total_chars: int) -> None:
+        super().__init__(f"The offset is past the end of this turn, which has {total_chars} characters.")

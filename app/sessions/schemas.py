@@ -1,11 +1,13 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from uuid import UUID
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 from typing_extensions import TypedDict
 
 from app.memory.summaries.service import SummaryJson
-from app.messages.fields import RequestModel
+from app.messages.fields import AnyText, RequestModel
+from app.messages.parts import Role
+from app.policy import Name
 from app.storage.repositories.overviews import Totals
 from app.turns.schemas import Outcome
 
@@ -60,3 +62,57 @@ class Listed(TypedDict):
     label: str
     tokens: int
     ignored: bool
+
+
+def _not_blank(query: str) -> str:
+    if not query.strip():
+        raise ValueError("must not be blank")
+    return query
+
+
+_Query = Annotated[AnyText, AfterValidator(_not_blank)]
+_ResultCount = Annotated[int, Field(ge=1, le=1000)]
+
+
+class SearchRequest(RequestModel):
+    query: _Query
+    limit: _ResultCount = 10
+    session_id: Name | None = Field(None, description="Searches all the threads of this session.")
+    user_id: Name | None = Field(None, description="Searches this user's turns, in any session.")
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if (self.session_id is None) == (self.user_id is None):
+            raise ValueError("give one of session_id and user_id")
+        return self
+
+
+class SearchArguments(RequestModel):
+    query: _Query
+    limit: _ResultCount | None = None
+    user_id: Name | None = None
+
+
+class Found(TypedDict):
+    session_id: str
+    turn_id: str
+    offset: int
+    role: Role
+    created_at: str
+    text: str
+    score: float
+
+
+class ReadArguments(RequestModel):
+    turn_id: Annotated[UUID, Field(strict=False)]
+    offset: Annotated[int, Field(ge=0)] | None = None
+    max_chars: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    user_id: Name | None = None
+
+
+class TurnText(TypedDict):
+    turn_id: str
+    offset: int
+    next_offset: int | None
+    total_chars: int
+    text: str

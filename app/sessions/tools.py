@@ -54,6 +54,27 @@ TOOLS = [
         ["turn_ids"],
     ),
     _tool("unignore_context", "Brings ignored turns back into your context.", _TURN_IDS, ["turn_ids"]),
+    _tool(
+        "search_context",
+        "Searches all of this conversation by words and by meaning, also old tool results and what was cut "
+        "from your context. Gives passages, best first, each with the turn_id and offset for read_context.",
+        {
+            "query": {"type": "string", "description": "Words, a name or a question."},
+            "limit": {"type": "integer", "description": "How many passages. Default 5."},
+        },
+        ["query"],
+    ),
+    _tool(
+        "read_context",
+        "Reads a turn as it was recorded, such as a tool result that was truncated, a page at a time. "
+        "While next_offset is not null, call again with it as the offset.",
+        {
+            "turn_id": {"type": "string", "description": "From a marker, search_context or list_context."},
+            "offset": {"type": "integer", "description": "The character to start at. Default 0."},
+            "max_chars": {"type": "integer", "description": "The page's size, up to 100000. Default 8000."},
+        },
+        ["turn_id"],
+    ),
 ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection
 from uuid import UUID
 
 from app.context.errors import BudgetTooSmall
-from app.context.schemas import Context, ContextRequest
+from app.context.schemas import Asker, Context, ContextRequest
 from app.context.service import ContextWindowManager
 from app.echo.schemas import Verdict
 from app.echo.service import ResponseDeduplicationMiddleware
@@ -12,6 +12,7 @@ from app.messages.model import Message
 from app.storage.branch import Body, Branch
 from app.storage.history import History
 from app.storage.repositories.images import take_images
+from app.storage.repositories.search import own_sessions
 from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
 from app.storage.repositories.threads import named_branch
 from app.turns.alignment import Search, SentHistory
@@ -46,10 +47,13 @@ class Previews:
             sent = await SentHistory.of(self._history.database, request.input)
             _, placement = await choose_thread(self._history, session, sent, may_start=False)
             return await self._build(
-                placement.branch, with_system_of(request, request.input), placement.input
+                session, placement.branch, with_system_of(request, request.input), placement.input
             )
         if request.input is None and request.turn_id is None:
-            return await self.context_at(session, await pending_placement(self._history, session), request)
+            pending = await pending_placement(self._history, session)
+            return await self.context_at(
+                session, pending, request, session.open_turn and session.open_turn.id
+            )
         return await self.context_at(session, Placement(session.branch, []), request)
 
     async def context_at(
@@ -60,15 +64,16 @@ class Previews:
         if request.turn_id is not None:
             branch = await named_branch(self._history.database, session, request.turn_id)
         if request.input is not None:
-            messages = request.input
+            messages, input_turn_id = request.input, None
         if request.input and request.history == "full":
             sent = await SentHistory.of(self._history.database, request.input)
             branch, messages, *_ = await place_history(self._history, session, branch, sent)
             request = with_system_of(request, request.input)
-        return await self._build(branch, request, messages)
+        return await self._build(session, branch, request, messages, input_turn_id)
 
     async def prompt(
         self,
+        session: Session,
         placement: Placement,
         request: TurnRequest,
         routing: Routing,
@@ -78,6 +83,7 @@ class Previews:
         """What the gateway sends to the model for this request."""
         assert request.context is not None
         branch, wanted, sent = placement.branch, request.context, request.input
+        asker = Asker(input_turn_id, own_sessions(session, request.user_id))
         if request.history == "new":
             sent = [*(wanted.system or ()), *sent]
             places = SentPositions(of_input=[None] * len(placement.input), is_trimmed=branch.tip is not None)
@@ -91,7 +97,7 @@ class Previews:
             wanted,
             placement.input,
             lambda each: build_prompt(
-                self._contexts, branch, each, sent, placement.input, places, without_text
+                self._contexts, branch, each, asker, sent, placement.input, places, without_text
             ),
         )
 
@@ -116,14 +122,22 @@ class Previews:
             "max_tokens": max_tokens or request.context.max_tokens,
         }
         request = request.model_copy(update={"context": request.context.model_copy(update=changes)})
-        return await self.prompt(placement, request, routing, turn.row.id, without_text)
+        return await self.prompt(session, placement, request, routing, turn.row.id, without_text)
 
-    async def _build(self, branch: Branch, request: ContextRequest, input: list[Message]) -> Context:
+    async def _build(
+        self,
+        session: Session,
+        branch: Branch,
+        request: ContextRequest,
+        input: list[Message],
+        input_turn_id: UUID | None = None,
+    ) -> Context:
+        asker = Asker(input_turn_id, own_sessions(session, request.user_id))
         return await _with_advice_if_it_fits(
             request,
             input,
             lambda each: self._contexts.build(
-                branch, each, advised(input, each), leave_out_replies_of=each.leave_out_replies_of
+                branch, each, advised(input, each), asker, leave_out_replies_of=each.leave_out_replies_of
             ),
         )
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from uuid import UUID
 
 from app.context.alternation import with_advice
-from app.context.schemas import Context, ContextRequest
+from app.context.schemas import Asker, Context, ContextRequest
 from app.context.service import ContextWindowManager
 from app.echo.normalize import digest
 from app.messages.model import Message
@@ -58,6 +58,7 @@ async def build_prompt(
     contexts: ContextWindowManager,
     branch: Branch,
     request: ContextRequest,
+    asker: Asker,
     sent: list[Message],
     input: list[Message],
     copies: SentPositions,
@@ -75,6 +76,7 @@ async def build_prompt(
         branch if is_whole else _with_all_images(branch, sent),
         request,
         advised(given, request),
+        asker,
         leave_out_replies_of=request.leave_out_replies_of,
         leave_out_input=repeated,
         copies={
@@ -83,7 +85,7 @@ async def build_prompt(
         },
         if_it_fits=whole,
     )
-    if context.messages is not whole and (copies.of_turns or any(copies.of_input)):
+    if context.report.sources and (copies.of_turns or any(copies.of_input)):
         _put_systems_back(context, sent, copies)
     context.is_unchanged = context.messages == sent
     return context

@@ -298,9 +298,13 @@ class Submission:
         if wanted is None:
             return None
         if self.routing:
-            return await self.previews.prompt(placement, self.request, self.routing, turn_id)
+            return await self.previews.prompt(session, placement, self.request, self.routing, turn_id)
         if self.request.history == "full":
             wanted = with_system_of(wanted, self.request.input)
+        if self.request.user_id or any(message.role == "user" for message in placement.input):
+            wanted = wanted.model_copy(
+                update={"user_id": self.request.user_id}
+            )  # it says whose the session is
         return await self.previews.context_at(session, placement, wanted, turn_id)
 
     async def _prepare(self, messages: list[Message]) -> PreparedMessages:

@@ -45,7 +45,7 @@ async def test_an_ignored_call_leaves_no_stray_result(session):
 
 async def test_an_agent_manages_its_context_during_its_turn(session, http):
     names = [tool["function"]["name"] for tool in ok(await http.get("/api/tools"))["items"]]
-    assert names == ["list_context", "ignore_context", "unignore_context"]
+    assert names == ["list_context", "ignore_context", "unignore_context", "search_context", "read_context"]
     long = await session.record(
         "Read   the\nlog " + "x" * 5000, {"role": "assistant", "tool_calls": [call("cat")]}
     )

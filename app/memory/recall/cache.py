@@ -18,10 +18,10 @@ from app.storage.repositories.recall import IndexedTurn, check_cached, pages
 from app.storage.repositories.summaries import Outline
 
 _CACHE_BYTES = 64 * 1024 * 1024
-_PAGE_TURNS = 1024
+PAGE_TURNS = 1024
 _MOST_SEGMENT_TURNS = 8192
 # Turns that the workers have not reached are indexed here, by their words. The next request goes on with it.
-_MOST_UNINDEXED_TOKENS = 500_000
+MOST_UNINDEXED_TOKENS = 500_000
 _WORK_PER_TOKEN = 32
 
 _Key = tuple[UUID, int, int]
@@ -33,7 +33,7 @@ class SegmentCache:
     def __init__(self, history: History, model: str) -> None:
         self._history = history
         self._model = model
-        self._segments: LRUCache[_Key, list[Segment]] = LRUCache(_CACHE_BYTES, _memory_of)
+        self._segments: LRUCache[_Key, list[Segment]] = LRUCache(_CACHE_BYTES, memory_of)
         self._loading: WeakValueDictionary[_Key, asyncio.Lock] = WeakValueDictionary()
 
     async def through(self, branch: Branch, outline: Outline, depth: int) -> list[Segment]:
@@ -62,28 +62,34 @@ class SegmentCache:
 
     async def _extend(self, segments: list[Segment], branch: Branch, after: int, through: int) -> None:
         unindexed_tokens = 0
-        async for rows in pages(self._history.database, branch, after, through, _PAGE_TURNS, with_terms=True):
-            unindexed = [row.node for row in rows if not row.index_id]
-            turns = await turns_in_passing(self._history, unindexed) if unindexed else []
-            tokens = sum(node.tokens for node in unindexed)
-            size = tokens * _WORK_PER_TOKEN + sum(len(row.terms) for row in rows)
-            segments.append(await run_sized(size, partial(self._segment_of, rows, turns)))
-            while len(segments) > 1 and _belong_together(*segments[-2:]):
-                earlier, later = segments[-2:]
-                segments[-2:] = [await run_sized(len(earlier.terms), partial(earlier.followed_by, later))]
-            unindexed_tokens += tokens
-            if unindexed_tokens > _MOST_UNINDEXED_TOKENS:
+        async for rows in pages(self._history.database, branch, after, through, PAGE_TURNS, with_terms=True):
+            await append_segment(segments, rows, self._history, self._model)
+            unindexed_tokens += sum(row.node.tokens for row in rows if not row.index_id)
+            if unindexed_tokens > MOST_UNINDEXED_TOKENS:
                 return
 
-    def _segment_of(self, rows: Sequence[IndexedTurn], unindexed: Sequence[Turn]) -> Segment:
-        chunked = {turn.node.id: chunk(turn.messages) for turn in unindexed}
-        packed = []
-        for row in rows:
-            if fresh := chunked.get(row.node.id):
-                packed.append(row._replace(spans=fresh.spans.tobytes(), terms=fresh.terms))
-            else:
-                packed.append(row if row.model == self._model else row._replace(index_id=0))
-        return Segment.of(packed)
+
+async def append_segment(
+    segments: list[Segment], rows: Sequence[IndexedTurn], history: History, model: str
+) -> None:
+    unindexed = [row.node for row in rows if not row.index_id]
+    turns = await turns_in_passing(history, unindexed) if unindexed else []
+    size = sum(node.tokens for node in unindexed) * _WORK_PER_TOKEN + sum(len(row.terms) for row in rows)
+    segments.append(await run_sized(size, partial(_segment_of, rows, turns, model)))
+    while len(segments) > 1 and _belong_together(*segments[-2:]):
+        earlier, later = segments[-2:]
+        segments[-2:] = [await run_sized(len(earlier.terms), partial(earlier.followed_by, later))]
+
+
+def _segment_of(rows: Sequence[IndexedTurn], unindexed: Sequence[Turn], model: str) -> Segment:
+    chunked = {turn.node.id: chunk(turn.messages) for turn in unindexed}
+    packed = []
+    for row in rows:
+        if fresh := chunked.get(row.node.id):
+            packed.append(row._replace(spans=fresh.spans.tobytes(), terms=fresh.terms))
+        else:
+            packed.append(row if row.model == model else row._replace(index_id=0))
+    return Segment.of(packed)
 
 
 def _belong_together(earlier: Segment, later: Segment) -> bool:
@@ -95,5 +101,5 @@ def _belong_together(earlier: Segment, later: Segment) -> bool:
     )
 
 
-def _memory_of(segments: list[Segment]) -> int:
+def memory_of(segments: list[Segment]) -> int:
     return 256 + sum(segment.memory for segment in segments)

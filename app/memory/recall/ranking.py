@@ -1,7 +1,7 @@
 """Ranks a branch's chunks for a query, by meaning and by rare words. Pure."""
 
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _FEEDBACK_HITS = 5
 _FEEDBACK_WEIGHT = 0.5
 _BACKGROUND_SAMPLE = 256
 _SURE_HITS = 3
+_LEAST_SIMILARITY = 0.25
 # An answer often stands next to the words that match, and a topic runs on for some messages.
 _NEIGHBOUR_LIFT = np.array([0.03] * 6 + [0.33, 0.38, 0.03, 0.38, 0.33] + [0.03] * 6, np.float32)
 
@@ -23,7 +24,13 @@ class Corpus:
     def __init__(self, segments: Sequence[Segment]) -> None:
         self.segments = segments
         self.offsets = np.cumsum([0, *map(len, segments)])
-        self.positions = self.column("position")
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    @cached_property
+    def positions(self) -> Array:
+        return self.column("position")
 
     def column(self, name: str) -> Array:
         columns = [getattr(segment.chunks, name) for segment in self.segments]
@@ -77,6 +84,13 @@ class Ranking:
         score[sure] = score.max() + len(sure) - np.arange(len(sure))
         return self._top(score, count)
 
+    def matches(self, count: int) -> tuple[Array, Array]:
+        """For a search: the chunks that match by themselves, best first, and their scores."""
+        direct = self._direct()
+        is_match = (self.word_share > 0) | (self._embedded & (self.similarity >= _LEAST_SIMILARITY))
+        top = self._top(np.where(is_match, direct, -np.inf), count)
+        return top[is_match[top]], direct[top[is_match[top]]]
+
     def _direct(self) -> Array:
         direct: Array = self._words + _standardised(self.similarity, self._embedded)
         return direct
@@ -96,9 +110,9 @@ class Ranking:
         corpus = self._corpus
         holders = [segment.holders_of(terms) for segment in corpus.segments]
         counts = np.array([[len(chunks) for chunks in found] for found in holders], np.int64)
-        rarity = np.log1p((len(corpus.positions) - counts.sum(0) + 0.5) / (counts.sum(0) + 0.5))
+        rarity = np.log1p((len(corpus) - counts.sum(0) + 0.5) / (counts.sum(0) + 0.5))
         if not counts.any():
-            return np.zeros(len(corpus.positions), np.float32)
+            return np.zeros(len(corpus), np.float32)
         sums = [
             np.bincount(np.concatenate(found), np.repeat(rarity / rarity.sum(), count), len(segment))
             for segment, found, count in zip(corpus.segments, holders, counts, strict=True)

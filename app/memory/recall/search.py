@@ -1,11 +1,11 @@
-"""Finds the passages of a branch that bear on a query.
+"""Finds the passages of a branch, or of several sessions, that bear on a query.
 
 Similarities are worked out here, not in SQL: the embedded Postgres comes with a pgvector built for AVX-512,
 whose operators crash the server on any other x86 processor.
 """
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -17,14 +17,23 @@ from app.embeddings.embedder import Vectors
 from app.embeddings.service import EmbeddingService
 from app.memory.recall.cache import SegmentCache
 from app.memory.recall.ranking import Corpus, Ranking
-from app.memory.recall.segments import ROLES, Array, position_of, searchable_text, split_position
+from app.memory.recall.segments import (
+    ROLES,
+    Array,
+    position_of,
+    searchable_text,
+    split_position,
+    text_offsets,
+)
+from app.memory.recall.sessions import Selection, SessionsCache
 from app.memory.text import terms_of
 from app.messages.parts import Role
 from app.messages.text import cut_middle
 from app.offload import run_sized
-from app.storage.branch import Branch, Turn, TurnNode
+from app.storage.branch import Body, Branch, Turn, TurnNode
 from app.storage.history import History
 from app.storage.repositories.recall import read_vectors, visible_at
+from app.storage.repositories.search import Sources, visible_among
 from app.storage.repositories.summaries import Outline
 
 _CACHE_BYTES = 16 * 1024 * 1024
@@ -46,28 +55,43 @@ class Query(NamedTuple):
     vectors: "asyncio.Future[Vectors | None]"
 
 
+class Said(NamedTuple):
+    """One message. `offset` is its place in `turn_text`."""
+
+    role: Role
+    text: str
+    offset: int
+
+
 class Passage(NamedTuple):
+    """`session_id` is None for a passage of the branch that was asked about."""
+
+    session_id: str | None
     node: TurnNode
     message: int
+    said: Said
     start: int
-    text: str
+    end: int
     tokens: int
-    role: Role
-    ends_message: bool
+
+    @property
+    def text(self) -> str:
+        return self.said.text[self.start : self.end]
 
 
 @dataclass(frozen=True)
 class Scope:
     """Messages are given as (depth, index). Recall reads all before `window_start`, and those `shortened`."""
 
+    outline: Outline
     window_start: tuple[int, int]
     shortened: Sequence[tuple[int, int]] = ()
     muted_reply_depths: Collection[int] = ()
 
-    @property
-    def depth(self) -> int:
+    def depth_on(self, branch: Branch) -> int:
         depth, index = self.window_start
-        return max([depth if index else depth - 1, *(depth for depth, _ in self.shortened)])
+        deepest = max([depth if index else depth - 1, *(depth for depth, _ in self.shortened)])
+        return min(deepest, branch.depth)
 
 
 class Recall:
@@ -75,6 +99,7 @@ class Recall:
         self._history = history
         self._embeddings = embeddings
         self._segments = SegmentCache(history, embeddings.model_name)
+        self._sessions = SessionsCache(history, embeddings.model_name)
         # A row of `chunks` never changes and its id is never given out again, so this can't go stale.
         self._vectors: LRUCache[tuple[int, int], bytes] = LRUCache(_CACHE_BYTES, _memory_for)
 
@@ -83,48 +108,73 @@ class Recall:
         text = cut_middle(text, _QUERY_CHARS)
         return Query(text, asyncio.ensure_future(self._embeddings.embed_cached([text])))
 
-    async def search(
-        self, branch: Branch, outline: Outline, scope: Scope, query: Query | None, tokens: int
+    async def for_prompt(
+        self, branch: Branch, scope: Scope | None, others: Sources | None, query: Query | None, tokens: int
     ) -> list[Passage]:
         """Best first, and a little more than `tokens`. The default query is the newest user text."""
-        segments = await self._segments.through(branch, outline, min(scope.depth, branch.depth))
-        if not any(segments):
+        selection = others and await self._sessions.select(others, branch, for_prompt=True)
+        segments, masks = ([*selection.segments], [selection.eligible]) if selection else ([], [])
+        own_start = sum(map(len, masks))
+        if scope and any(own := await self._segments.through(branch, scope.outline, scope.depth_on(branch))):
+            own_corpus = Corpus(own)
+            segments, masks = segments + own, [*masks, _eligible(own_corpus, scope)]
+            query = query or await self._newest_user_text(branch, own_corpus, masks[-1])
+        if query is None or not any(mask.any() for mask in masks):
             return []
         corpus = Corpus(segments)
-        eligible = _eligible(corpus, outline, scope)
-        if query is None:
-            said_by_user = np.flatnonzero(eligible & (corpus.column("role") == ROLES.index("user")))
-            newest = await self._read(branch, corpus, said_by_user[-1:])
-            query = self.begin(newest[0].text) if newest else None
-        if query is None or not eligible.any():
-            return []
-        ranking, chunks = await self._rank(corpus, eligible, query, tokens)
+        count = min(max(_SHORTLIST, tokens // 20), _MOST_SHORTLISTED)
+        ranking = await self._rank(corpus, np.concatenate(masks), query, count)
+        chunks = await run_sized(len(corpus), partial(ranking.best, count))
         positions, costs = corpus.pick(chunks, "position", "tokens")
-        in_window = positions >= position_of(*scope.window_start)
+        in_window = (chunks >= own_start) & (
+            positions >= position_of(*scope.window_start if scope else (0, 0))
+        )
         clear = (ranking.word_share[chunks] >= _CLEAR_WORD_SHARE) | (
             ranking.similarity[chunks] >= _CLEAR_SIMILARITY
         )
         wanted = ~in_window | (clear & (np.cumsum(in_window & clear) <= _MOST_FROM_THE_WINDOW))
         spent_before = np.cumsum((costs + EXCERPT_OVERHEAD) * wanted) - costs
-        return await self._read(branch, corpus, chunks[wanted & (spent_before <= tokens * _SPARE)])
+        chunks = chunks[wanted & (spent_before <= tokens * _SPARE)]
+        found = await self._read_branch(branch, corpus, chunks[chunks >= own_start])
+        if selection:
+            found |= await self._read_selection(selection, corpus, chunks[chunks < own_start])
+        return [found[chunk] for chunk in chunks.tolist() if chunk in found]
 
-    async def _rank(
-        self, corpus: Corpus, eligible: Array, query: Query, tokens: int
-    ) -> tuple[Ranking, Array]:
+    async def search(
+        self, sources: Sources, text: str, limit: int, asking: Branch | None = None
+    ) -> list[tuple[Passage, float]]:
+        """Best first, each with its score. Of the session that is `asking`, only its thread is read."""
+        query = self.begin(text)
+        selection = await self._sessions.select(sources, asking, for_prompt=False)
+        if not selection.eligible.any():
+            return []
+        corpus = Corpus(selection.segments)
+        ranking = await self._rank(corpus, selection.eligible, query, _SHORTLIST + limit)
+        chunks, scores = await run_sized(len(corpus), partial(ranking.matches, limit))
+        found = await self._read_selection(selection, corpus, chunks)
+        scored = zip(chunks.tolist(), scores.tolist(), strict=True)
+        return [(found[chunk], score) for chunk, score in scored if chunk in found]
+
+    async def _newest_user_text(self, branch: Branch, corpus: Corpus, eligible: Array) -> Query | None:
+        said_by_user = np.flatnonzero(eligible & (corpus.column("role") == ROLES.index("user")))
+        newest = await self._read_branch(branch, corpus, said_by_user[-1:])
+        return next((self.begin(passage.text) for passage in newest.values()), None)
+
+    async def _rank(self, corpus: Corpus, eligible: Array, query: Query, count: int) -> Ranking:
         """Signs in memory make a shortlist, and the stored vectors put that in its exact order."""
         has_vectors = any(segment.chunks.has_vector.any() for segment in corpus.segments)
         vectors = await query.vectors if has_vectors else None
         vector = None if vectors is None else vectors[0]
-        size, count = len(eligible), min(max(_SHORTLIST, tokens // 20), _MOST_SHORTLISTED)
+        size = len(corpus)
         ranking = await run_sized(size, partial(Ranking, corpus, eligible, terms_of(query.text), vector))
-        chunks = await run_sized(size, partial(ranking.best, count))
         if vector is None:
-            return ranking, chunks
+            return ranking
+        chunks = await run_sized(size, partial(ranking.best, count))
         chunks = chunks[corpus.pick(chunks, "has_vector")[0]]
         index_ids, ordinals = corpus.pick(chunks, "index_id", "ordinal")
         exact = await self._similarities(index_ids, ordinals, vector)
         ranking.similarity[chunks] = np.where(np.isnan(exact), ranking.similarity[chunks], exact)
-        return ranking, await run_sized(size, partial(ranking.best, count))
+        return ranking
 
     async def _similarities(self, index_ids: Array, ordinals: Array, query: Vectors) -> Array:
         """NaN where a vector is gone."""
@@ -134,45 +184,64 @@ class Recall:
             read = await read_vectors(self._history.database, missing)
             found.update(read)
             self._vectors.update(read)
-        gone = np.full(len(query), np.nan, ">f4").tobytes()
-        vectors = np.frombuffer(b"".join(found[key] or gone for key in keys), ">f4").astype(np.float32)
+        gone = np.full(len(query), np.nan, np.float32).tobytes()
+        vectors = np.frombuffer(b"".join(found[key] or gone for key in keys), np.float32)
         similarities: Array = np.einsum("ij,j->i", vectors.reshape(-1, len(query)), query)
         return similarities
 
-    async def _read(self, branch: Branch, corpus: Corpus, chunks: Array) -> list[Passage]:
+    async def _read_branch(self, branch: Branch, corpus: Corpus, chunks: Array) -> dict[int, Passage]:
         """The text comes from the turns themselves, and Postgres says which of them are visible."""
-        columns = [column.tolist() for column in corpus.pick(chunks, "position", "start", "end", "tokens")]
-        depths = {split_position(position)[0] for position in columns[0]}
-        nodes = await visible_at(self._history.database, branch, depths)
+        if not len(chunks):
+            return {}
+        nodes = await visible_at(self._history.database, branch, _depths_of(corpus, chunks))
         turns = {turn.node.depth: turn for turn in await self._history.turns(nodes)}
-        passages = []
-        for position, start, end, tokens in zip(*columns, strict=True):
-            depth, index = split_position(position)
-            if (turn := turns.get(depth)) and index < len(said := _said_in(turn)):
-                role, text = said[index]
-                passages.append(
-                    Passage(turn.node, index, start, text[start:end], tokens, role, end >= len(text))
-                )
-        return passages
+        return _passages(corpus, chunks, turns, {})
+
+    async def _read_selection(
+        self, selection: Selection, corpus: Corpus, chunks: Array
+    ) -> dict[int, Passage]:
+        """The selection's segments are the corpus's first."""
+        slots = {selection.turns[slot].id: slot for slot in _depths_of(corpus, chunks)}
+        sessions = await visible_among(self._history.database, selection.sources, slots)
+        turns = {slots[turn.node.id]: turn for turn in await self._history.turns(list(sessions))}
+        return _passages(corpus, chunks, turns, sessions)
+
+
+def _depths_of(corpus: Corpus, chunks: Array) -> set[int]:
+    return set(split_position(corpus.pick(chunks, "position")[0])[0].tolist())
+
+
+def _passages(
+    corpus: Corpus, chunks: Array, turns: Mapping[int, Turn], sessions: Mapping[TurnNode, str]
+) -> dict[int, Passage]:
+    columns = [column.tolist() for column in corpus.pick(chunks, "position", "start", "end", "tokens")]
+    passages = {}
+    for chunk, position, *span in zip(chunks.tolist(), *columns, strict=True):
+        depth, index = split_position(position)
+        if (turn := turns.get(depth)) and index < len(said := turn.body.memo("said", _said_in)):
+            passages[chunk] = Passage(sessions.get(turn.node), turn.node, index, said[index], *span)
+    return passages
 
 
 def _memory_for(vector: bytes) -> int:
     return 256 + len(vector)
 
 
-def _said_in(turn: Turn) -> list[tuple[Role, str]]:
-    return turn.body.memo("said", lambda _: [(one.role, searchable_text(one)) for one in turn.messages])
+def _said_in(body: Body) -> list[Said]:
+    messages = body.input + body.output
+    placed = zip(messages, text_offsets(messages), strict=True)
+    return [Said(message.role, searchable_text(message), offset) for message, offset in placed]
 
 
-def _eligible(corpus: Corpus, outline: Outline, scope: Scope) -> Array:
+def _eligible(corpus: Corpus, scope: Scope) -> Array:
     def of_turn(depth: int) -> slice:
         return corpus.between(position_of(depth, 0), position_of(depth + 1, 0))
 
-    eligible = np.zeros(len(corpus.positions), bool)
+    eligible = np.zeros(len(corpus), bool)
     eligible[corpus.between(0, position_of(*scope.window_start))] = True
     for depth, index in scope.shortened:
         eligible[corpus.between(position_of(depth, index), position_of(depth, index + 1))] = True
-    for depth in outline.ignored:
+    for depth in scope.outline.ignored:
         eligible[of_turn(depth)] = False
     for depth in scope.muted_reply_depths:
         eligible[of_turn(depth)] &= corpus.column("role")[of_turn(depth)] != ROLES.index("assistant")

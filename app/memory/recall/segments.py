@@ -39,6 +39,7 @@ TERM = np.dtype("<u4")
 _CHUNK_BYTES = 700
 _TERM_OVERLAP = 24  # a word or a pair of characters that a cut went through is still found
 _POSITION_BITS = 32
+_BETWEEN_MESSAGES = "\n\n"
 
 
 class Chunked(NamedTuple):
@@ -51,6 +52,24 @@ class Chunked(NamedTuple):
 def searchable_text(message: Message) -> str:
     calls = (f"{call.name}({call.arguments})" for call in message.calls)
     return "\n".join(text for text in (message.text, *calls) if text)
+
+
+def turn_text(messages: Sequence[Message]) -> str:
+    """A turn as an agent reads it back."""
+    return _BETWEEN_MESSAGES.join(_heading(message) + searchable_text(message) for message in messages)
+
+
+def text_offsets(messages: Sequence[Message]) -> list[int]:
+    """Where each message's `searchable_text` starts in `turn_text`."""
+    offsets, start = [], 0
+    for message in messages:
+        offsets.append(start + len(_heading(message)))
+        start = offsets[-1] + len(searchable_text(message)) + len(_BETWEEN_MESSAGES)
+    return offsets
+
+
+def _heading(message: Message) -> str:
+    return f"{message.role}: "
 
 
 def chunk(messages: Sequence[Message]) -> Chunked:
@@ -78,8 +97,8 @@ def position_of(depth: Any, message: Any) -> Any:
     return (depth << _POSITION_BITS) | message
 
 
-def split_position(position: int) -> tuple[int, int]:
-    return divmod(position, 1 << _POSITION_BITS)
+def split_position(position: Any) -> tuple[Any, Any]:
+    return position >> _POSITION_BITS, position & (1 << _POSITION_BITS) - 1
 
 
 @dataclass(frozen=True, slots=True)

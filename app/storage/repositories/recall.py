@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
 
+import asyncpg
+
 from app.storage.branch import Branch, TurnNode, node_columns, node_of, visible_turns_sql
 from app.storage.database import Connection, Executor
 from app.storage.repositories.jobs import JobPostponed
@@ -14,8 +16,6 @@ STILL_THE_BRANCH = """($2 = 0 OR EXISTS (
         (SELECT parent_id FROM conversation_turns WHERE id = ($3::uuid[])[cardinality($3::uuid[])]), $4
     )
 ))"""
-
-_VECTOR_HEADER_BYTES = 4
 
 
 class BranchMoved(JobPostponed):
@@ -33,6 +33,11 @@ class IndexedTurn(NamedTuple):
     model: str | None
     spans: bytes
     terms: bytes
+
+    @classmethod
+    def of(cls, row: asyncpg.Record) -> "IndexedTurn":
+        spans, terms = row.get("spans") or b"", row.get("terms") or b""
+        return cls(node_of(row), row["index_id"] or 0, row["model"], spans, terms)
 
 
 def on_branch_sql(table: str) -> str:
@@ -67,16 +72,7 @@ async def pages(
             raise BranchMoved
         if rows[0]["id"] is None:
             return
-        yield [
-            IndexedTurn(
-                node_of(row),
-                row["index_id"] or 0,
-                row["model"],
-                row.get("spans") or b"",
-                row.get("terms") or b"",
-            )
-            for row in rows
-        ]
+        yield [IndexedTurn.of(row) for row in rows]
         after = rows[-1]["depth"]
 
 
@@ -117,15 +113,19 @@ async def deepest_indexed(executor: Executor, thread_id: UUID, model: str | None
 
 
 async def read_vectors(executor: Executor, keys: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
-    """Big-endian floats, by index id and ordinal. One that is gone is left out."""
+    """32-bit floats, by index id and ordinal. One that is gone is left out."""
     query = """
         SELECT id, ordinal, (
-            SELECT vector_send(vector) FROM chunks
+            SELECT vector FROM chunks
             WHERE indexed_turn_id = wanted.id AND ordinal = wanted.ordinal
         ) FROM unnest($1::bigint[], $2::integer[]) AS wanted (id, ordinal)
     """
     rows = await executor.fetch(query, *zip(*keys, strict=True))
-    return {(index_id, ordinal): sent[_VECTOR_HEADER_BYTES:] for index_id, ordinal, sent in rows if sent}
+    return {
+        (index_id, ordinal): vector.to_numpy().astype("f4").tobytes()
+        for index_id, ordinal, vector in rows
+        if vector is not None
+    }
 
 
 async def replace_index(
