@@ -153,6 +153,10 @@ class NoteWriter:
         if not left_out_input and (note := self._notes.get(key)):
             return note
         lines = await self._lines(plan, branch, outline) + await _lines_of_input(left_out_input, branch)
+        pinned = {
+            (entry.node.depth if entry.node else branch.depth + 1, entry.index) for entry in plan.pinned
+        }
+        lines = [line for line in lines if (line.depth, line.message) not in pinned or not line.speaker]
         if muted_depths:
             lines = [line for line in lines if line.depth not in muted_depths or line.speaker != "assistant"]
         note = await run_sized(len(lines) * _WORK_PER_LINE, partial(summary_note, lines, tokens, family))
@@ -183,6 +187,7 @@ def _key(plan: Plan, branch: Branch, outline: Outline) -> Hashable:
     return (
         (branch.thread_id, outline.epoch, outline.floor, hash(tuple(outline.ignored_between(0, depth)))),
         (outline.cover, outline.rolling, plan.summarized and plan.summarized.id),
+        tuple((entry.node and entry.node.id, entry.index) for entry in plan.pinned),
         opening and (opening.id, opening.revision, plan.start_index),
         (branch.policy.summary_chunk_messages, branch.policy.summary_target_tokens),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from app.context.entries import Entry, Step, messages_in, step_of, steps_of, tok
 from app.context.errors import BudgetTooSmall
 from app.context.limits import Limits
 from app.context.tail import Tail
+from app.context.task import keeping_the_request
 from app.storage.branch import Branch, Turn, TurnNode
 
 
@@ -21,6 +23,7 @@ class Plan:
 
     If something is left out, `summarized` is the last turn that is left out whole, and `opening` the turn in
     which the window starts, at the message `start_index`. With no `opening` it starts in the input.
+    `pinned` is the user's newest request, if it stands before that start.
     """
 
     earlier: list[Entry]
@@ -34,6 +37,7 @@ class Plan:
     summarized: TurnNode | None = None
     opening: Turn | None = None
     start_index: int = 0
+    pinned: Sequence[Entry] = ()
     entries: list[Entry] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -68,6 +72,10 @@ def plan_window(
     whole = _whole_history(tail, input, muted)
     steps = with_newest_images(_with_newest_as_one(whole, limits), limits.policy.max_images)
     window, opener = _window_of(steps, tail, limits, checkpoint, len(input))
+    pinned: list[Entry] = []
+    choose = partial(choose_window, is_complete=False, checkpoint=checkpoint, input_messages=len(input))
+    if keeping := keeping_the_request(window, steps, tail.request_turn, limits, choose):
+        (pinned, window), opener = keeping, 0
     tokens = tokens_in(window.steps) + opener
     if tokens > limits.room:
         if attachments := sum(e.uncut_tokens for s in window.steps for e in s.entries if e.keeps_attachments):
@@ -79,7 +87,7 @@ def plan_window(
     earlier, newest = (
         [e for step in part for e in step.entries] for part in (window.steps[:split], window.steps[split:])
     )
-    plan = Plan(earlier, newest, limits, tokens, opener, tokens_in(whole), tail.is_complete)
+    plan = Plan(earlier, newest, limits, tokens, opener, tokens_in(whole), tail.is_complete, pinned=pinned)
     if window.steps and (window.start or not tail.is_complete):
         firsts = (step.entries[0] for step in steps[window.start :])
         _mark_start(plan, next(entry for entry in firsts if entry.index is not None), tail.turns)

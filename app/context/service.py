@@ -106,6 +106,7 @@ class ContextWindowManager:
             tokens = sum(entry.tokens for entry in tail.entries) + builder.input_tokens
             if tokens <= limits.room:
                 return await self._notes.with_excerpts(builder, _as_context(builder, whole, tokens), query)
+        await tail.find_request(builder.input)
         plan = await run_sized(
             tail.size + input_size, partial(plan_window, tail, builder.input, limits, checkpoint, muted)
         )

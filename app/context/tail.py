@@ -12,6 +12,7 @@ from app.messages.model import Message
 from app.offload import run_sized
 from app.storage.branch import Branch, Turn
 from app.storage.history import History
+from app.storage.repositories.recall import newest_with_user_message
 
 _SPARE_TURNS = 8
 _MOST_TURNS_A_READ = 4096
@@ -23,7 +24,10 @@ Copies = Mapping[UUID, Mapping[int, Message]]
 
 @dataclass
 class Tail:
-    """`turns` are oldest first. `is_complete` says that they go back to the branch's start."""
+    """`turns` are oldest first. `is_complete` says that they go back to the branch's start.
+
+    `request_turn` holds the entries of the last turn in which the user spoke, if that is before `turns`.
+    """
 
     history: History
     branch: Branch
@@ -32,6 +36,7 @@ class Tail:
     copies: Copies = field(default_factory=dict)
     turns: list[Turn] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
+    request_turn: list[Entry] = field(default_factory=list)
     size: int = 0
     is_complete: bool = False
 
@@ -48,6 +53,12 @@ class Tail:
         while not (self.is_complete or (self.turns and await run_sized(self.size, has_enough))):
             await self._read(min(count + _SPARE_TURNS, _MOST_TURNS_A_READ))
             count = len(self.turns) // 2
+
+    async def find_request(self, input: Sequence[Entry]) -> None:
+        if not (self.is_complete or any(entry.role == "user" for entry in (*input, *self.entries))):
+            before = self.turns[0].node.depth
+            nodes = await newest_with_user_message(self.history.database, self.branch, before)
+            self.request_turn = await self._entries_of(await self.history.turns(nodes))
 
     def _has_enough_before(self, checkpoint: float, limits: Limits) -> bool:
         # The oldest turn does not count: it is where the summary ends.

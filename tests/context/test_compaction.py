@@ -75,7 +75,7 @@ async def test_without_compact_old_results_are_kept_whole_or_summarised(chat):
     await chat.set_policy(compact=False)
     context = await chat.context(input=await tool_run(chat, 12, 500), max_tokens=3000, recall_tokens=0)
     assert context.report.truncated_messages == 0
-    assert "billing service" in text_in(context, "summary")
+    assert "billing service" in text_in(context, "window")
 
 
 async def test_the_summary_ends_where_the_window_starts(chat):

@@ -81,6 +81,13 @@ async def visible_at(executor: Executor, branch: Branch, depths: Collection[int]
     return [node_of(row) for row in await executor.fetch(query, *branch.sql_arguments, depths)]
 
 
+async def newest_with_user_message(executor: Executor, branch: Branch, before_depth: int) -> list[TurnNode]:
+    """One visible turn, or none."""
+    where = "t.has_user_message AND t.depth < $5"
+    query = visible_turns_sql(node_columns("t"), where, "ORDER BY depth DESC LIMIT 1")
+    return [node_of(row) for row in await executor.fetch(query, *branch.sql_arguments, before_depth)]
+
+
 async def depths_of(executor: Executor, turn_ids: Collection[UUID]) -> list[int]:
     query = "SELECT depth FROM conversation_turns WHERE id = ANY($1) ORDER BY depth"
     return [row["depth"] for row in await executor.fetch(query, list(turn_ids))]
