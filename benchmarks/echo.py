@@ -7,8 +7,18 @@ from typing import Any
 from app.echo.detector import NEAR_WINDOW_REPLIES
 from app.messages.model import reply_text
 from benchmarks import data
-from benchmarks.echo_cases import Pair, VectorCache, check_pair, dialogue_pairs, verdict_of, written_pairs
-from benchmarks.echo_runs import PARTS, part_of, replay, report_cases, report_steps_saved
+from benchmarks.echo_cases import (
+    Pair,
+    VectorCache,
+    check_pair,
+    chinese_pairs,
+    dialogue_pairs,
+    enciphered,
+    multilingual_pairs,
+    verdict_of,
+    written_pairs,
+)
+from benchmarks.echo_runs import pairs_in, replay, report_cases, report_steps_saved
 
 BASELINE_COSINE = 0.9
 
@@ -37,19 +47,25 @@ def report_pairs(title: str, pairs: list[Pair], vectors: VectorCache, show: bool
             print(f"    false alarm: {pair.earlier!r} / {pair.later!r}")
 
 
-def report_language_pairs(folder: Path, vectors: VectorCache) -> None:
-    """The rows name no dialogue, so the earlier reply decides the part."""
-    rows = data.read_rows(folder, "language_pairs.jsonl")
-    for language in sorted({row["language"] for row in rows}):
-        pairs = [Pair(row["a"], row["b"], bool(row["label"])) for row in rows if row["language"] == language]
-        print(f"Reworded repeats in {language}: {len(pairs)} pairs")
-        for part in PARTS:
-            flags: dict[bool, list[bool]] = {True: [], False: []}
-            for pair in pairs:
-                if part_of(pair.earlier) == part:
-                    flags[pair.same].append(verdict_of(check_pair(pair), vectors).is_echo)
-            recall, false = statistics.mean(flags[True]), statistics.mean(flags[False])
-            print(f"  {part:30} recall {recall:.3f}, {false:.1%} of the others flagged")
+def report_language_pairs(title: str, pairs: list[Pair], vectors: VectorCache) -> None:
+    flags: dict[bool, list[bool]] = {True: [], False: []}
+    for pair in pairs:
+        flags[pair.same].append(verdict_of(check_pair(pair), vectors).is_echo)
+    recall, false = statistics.mean(flags[True]), statistics.mean(flags[False])
+    print(f"{title}: {len(flags[True])} repeats, {len(flags[False])} others")
+    print(f"  {'Antiecho':30} recall {recall:.3f}, {false:.1%} of the others flagged")
+
+
+def report_rewording(folder: Path, vectors: VectorCache, show: bool) -> None:
+    dialogue = pairs_in("held out", dialogue_pairs(folder))
+    report_pairs("Held-out English dialogue pairs", dialogue, vectors, show)
+    report_pairs("Held-out English written pairs", written_pairs("held_out"), vectors, show)
+    for title, pairs in (
+        ("Held-out Chinese pairs", pairs_in("held out", chinese_pairs(folder))),
+        ("Held-out written pairs in eleven languages", pairs_in("held out", multilingual_pairs())),
+        ("Held-out dialogue pairs, enciphered", enciphered(dialogue)),
+    ):
+        report_language_pairs(title, pairs, vectors)
 
 
 def report_false_alarms(runs: list[dict[str, Any]], vectors: VectorCache, show: bool) -> None:
@@ -105,9 +121,7 @@ def main() -> None:
     options = parser.parse_args()
     vectors = VectorCache()
     support = data.read_rows(options.data, "support_runs.jsonl")
-    report_pairs("Reworded repeats, dialogue pairs", dialogue_pairs(options.data), vectors, options.show)
-    report_pairs("Reworded repeats, held-out written pairs", written_pairs("held_out"), vectors, options.show)
-    report_language_pairs(options.data, vectors)
+    report_rewording(options.data, vectors, options.show)
     report_false_alarms([run for run in support if run["healthy"]], vectors, options.show)
     report_loops(support + data.read_rows(options.data, "tool_runs.jsonl"), vectors)
     report_steps_saved(options.data, vectors)

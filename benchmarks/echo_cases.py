@@ -1,5 +1,6 @@
 """What the echo benchmark and the fit script share: labelled pairs, cached vectors, and one check."""
 
+import codecs
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -37,16 +38,35 @@ def dialogue_pairs(folder: Path) -> list[Pair]:
     return [Pair(row["a"], row["b"], bool(row["label"])) for row in read_rows(folder, "reply_pairs.jsonl")]
 
 
+def chinese_pairs(folder: Path) -> list[Pair]:
+    return [Pair(row["a"], row["b"], bool(row["label"])) for row in read_rows(folder, "language_pairs.jsonl")]
+
+
+def multilingual_pairs() -> list[Pair]:
+    return [
+        pair
+        for _, earlier, same, other in _written_rows("languages")
+        for pair in (Pair(earlier, same, True), Pair(earlier, other, False))
+    ]
+
+
 def written_pairs(part: str) -> list[Pair]:
     """The model-written pairs in `echo_pairs/`: the part to `fit` on, or the one `held_out`."""
-    pairs = []
-    for label in ("same", "different"):
-        text = Path(__file__).with_name("echo_pairs").joinpath(f"{part}_{label}.txt").read_text("utf-8")
-        rows = (
-            line.replace("\\n", "\n").split(" || ") for line in text.splitlines() if not line.startswith("#")
-        )
-        pairs += [Pair(earlier, later, label == "same") for earlier, later in rows]
-    return pairs
+    return [
+        Pair(earlier, later, label == "same")
+        for label in ("same", "different")
+        for earlier, later in _written_rows(f"{part}_{label}")
+    ]
+
+
+def enciphered(pairs: list[Pair]) -> list[Pair]:
+    """English in ROT13 stands in for a language of which no word is listed."""
+    return [Pair(codecs.encode(old, "rot13"), codecs.encode(new, "rot13"), same) for old, new, same in pairs]
+
+
+def _written_rows(name: str) -> list[list[str]]:
+    text = Path(__file__).with_name("echo_pairs").joinpath(f"{name}.txt").read_text("utf-8")
+    return [line.replace("\\n", "\n").split(" || ") for line in text.splitlines() if not line.startswith("#")]
 
 
 def check_pair(pair: Pair) -> EchoCheck:

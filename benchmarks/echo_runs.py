@@ -13,7 +13,7 @@ from app.echo.schemas import Verdict
 from app.messages.model import Message
 from app.policy import Policy
 from benchmarks import data
-from benchmarks.echo_cases import VectorCache, verdict_of
+from benchmarks.echo_cases import Pair, VectorCache, verdict_of
 
 PARTS = ("tuning", "held out")
 
@@ -30,6 +30,11 @@ class Replayed(NamedTuple):
 def part_of(key: str) -> str:
     """A fixed split in halves. Rows with the same key, such as runs of one task, stay together."""
     return PARTS[zlib.crc32(key.encode()) % 2]
+
+
+def pairs_in(part: str, pairs: list[Pair]) -> list[Pair]:
+    """The rows name no dialogue, so the earlier reply decides the part."""
+    return [pair for pair in pairs if part_of(pair.earlier) == part]
 
 
 def replay(run: Row, vectors: VectorCache) -> Iterator[Replayed]:

@@ -5,15 +5,15 @@ import re
 import regex
 
 from app.echo.lazy import lazy
-from app.echo.near.statement import ComparedText, Sentence, is_english, sentences_in
-from app.echo.near.words import BLAND, PHRASES, WORDS, Word, senses_of
+from app.echo.near.statement import ComparedText, Sentence, grams_in, sentences_in
+from app.echo.near.words import BLAND, FILLER, FOREIGN_FILLER, LISTED, PHRASES, Word, read, senses_of
 from app.echo.normalize import MAX_NORMALIZED_CHARS, digest, digest_of_normal, plain, tokens_of
 
 SHORT_REPLY_WORDS = 4
 _WORDS_PER_LETTER = (
     (regex.compile(r"\p{Han}"), 0.6),
     (regex.compile(r"\p{Hangul}"), 0.4),
-    (regex.compile(r"[\p{Hiragana}\p{Katakana}ー]"), 0.3),
+    (regex.compile(r"[\p{Hiragana}\p{Katakana}ー]"), 0.25),
     (regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"), 0.22),
 )
 _CONTRACTED_ENDS = frozenset(("s", "t", "m", "d", "re", "ve", "ll"))
@@ -42,20 +42,26 @@ class Reply:
 
     @lazy
     def english(self) -> bool:
-        return is_english(set(self.tokens))
+        words = {token for token in self.tokens if token[0].isalpha()}
+        english = sum(len(word) > 1 and (word in FILLER or read(word).stem in LISTED) for word in words)
+        foreign = sum(word in FOREIGN_FILLER or not word.isascii() for word in words)
+        return english > 2 * foreign and english >= len(words) / 4
 
     @lazy
     def content(self) -> list[Word]:
         """Its distinct words that carry meaning."""
-        tokens, english = set(self.tokens) - _CONTRACTION_PARTS, self.english
-        if english and (phrases := tokens & _ONE_WORD_PHRASES):
+        tokens = set(self.tokens) - _CONTRACTION_PARTS
+        if phrases := tokens & _ONE_WORD_PHRASES:
             tokens = (tokens - phrases).union(*(PHRASES[phrase,] for phrase in phrases))
-        words = map(WORDS[english].__getitem__, tokens)
-        return [word for word in words if word.sort in ("content", "figure")]
+        return [word for word in map(read, tokens) if word.sort in ("content", "figure")]
 
     @lazy
     def senses(self) -> frozenset[str]:
         return senses_of(self.content)
+
+    @lazy
+    def grams(self) -> frozenset[str]:
+        return frozenset(gram for _, gram in grams_in(self.plain.casefold()))
 
     @lazy
     def ids(self) -> frozenset[str]:
@@ -66,16 +72,14 @@ class Reply:
 
     @lazy
     def sentences(self) -> list[Sentence]:
-        return sentences_in(self.plain, self.english)
+        return sentences_in(self.plain)
 
     @lazy
     def sentence_keys(self) -> frozenset[str]:
         return frozenset(sentence.key for sentence in self.sentences)
 
     def compared(self, shared_keys: frozenset[str]) -> ComparedText:
-        return (
-            ComparedText(self.sentences, self.english, shared_keys) if shared_keys else self._compared_whole
-        )
+        return ComparedText(self.sentences, shared_keys) if shared_keys else self._compared_whole
 
     @lazy
     def is_short(self) -> bool:
@@ -98,7 +102,7 @@ class Reply:
 
     @lazy
     def _compared_whole(self) -> ComparedText:
-        return ComparedText(self.sentences, self.english)
+        return ComparedText(self.sentences)
 
 
 def length_in_words(tokens: list[str]) -> float:

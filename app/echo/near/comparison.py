@@ -5,8 +5,11 @@ from typing import NamedTuple
 from rapidfuzz.distance import LCSseq
 
 from app.echo.lazy import lazy
-from app.echo.near.words import FRAMING, Word
+from app.echo.near.statement import ComparedText
+from app.echo.near.words import FRAMING, Word, meaningful
 from app.echo.reply import Reply
+
+_SAME_WORD_COVER = 0.6
 
 
 class Edit(NamedTuple):
@@ -25,8 +28,16 @@ class Comparison:
         self.english = earlier.english and later.english
 
     @lazy
+    def old_cover(self) -> list[float]:
+        return self.old.cover_by(self.new)
+
+    @lazy
+    def new_cover(self) -> list[float]:
+        return self.new.cover_by(self.old)
+
+    @lazy
     def gained(self) -> list[Word]:
-        return [word for word in self.new.content if not self.old.has(word)]
+        return _missing(self.new, self.new_cover, self.old)
 
     @lazy
     def kept(self) -> list[Word]:
@@ -40,7 +51,12 @@ class Comparison:
 
     @lazy
     def lost(self) -> list[Word]:
-        return [word for word in self.old.content if not self.new.has(word)]
+        return _missing(self.old, self.old_cover, self.new)
+
+    @lazy
+    def dropped(self) -> list[Word]:
+        """The lost words that did more than introduce a fact."""
+        return [word for word in self.lost if word.stem not in FRAMING]
 
     @lazy
     def edits(self) -> list[Edit]:
@@ -58,3 +74,14 @@ class Comparison:
         """How much of the two is the same words in the same order."""
         edited = sum(len(edit.old) + len(edit.new) for edit in self.edits)
         return 1 - edited / (len(self.old.words) + len(self.new.words) or 1)
+
+
+def _missing(text: ComparedText, cover: list[float], other: ComparedText) -> list[Word]:
+    """The words that the other has in no form: not as they are, with other endings, or as a synonym."""
+    return meaningful(
+        word
+        for word, share in zip(text.words, cover, strict=True)
+        if other.senses.isdisjoint(word.senses)
+        and (share < _SAME_WORD_COVER or word.sort == "figure")
+        and not (word.stem == "1" and "one" in other.senses)
+    )

@@ -1,25 +1,33 @@
 """Differences that settle it: with any of these, a reply is no repeat, however alike the two look."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import product
+
+import regex
 
 from app.echo.code import code_changed, operators_in
+from app.echo.lexicon import grammar, lines
 from app.echo.near.comparison import Comparison, Edit
 from app.echo.near.progress import progress_differs
-from app.echo.near.roles import roles_swapped
-from app.echo.near.statement import ComparedText, meaningful
-from app.echo.near.words import CONTRASTS, FRAMING, Word, senses_of
+from app.echo.near.statement import ComparedText, spelling_of
+from app.echo.near.words import CONTRASTS, FRAMING, LISTED, Word, meaningful, senses_of, size_of
 
 _MAX_CLAUSES = 20
 
 _CALENDAR_SCALES = (0, 1)
-_ASKS_FOR = re.compile(
-    r"(?:^|(?<=[.!?,] )|(?<=And ))(?:who|when|where|why|how (?:long|much|many|often))\b(?=[^.!,]{0,100}\?)",
-    re.I,
-)
-_BRIEF_WORDS = 10
+_FOREIGN_DAY = regex.compile("|".join(lines("days")))
+_FOREIGN_NEGATION = regex.compile("|".join(lines("foreign_negations")))
+_CONJUNCTIONS = frozenset((",", *grammar("conjunctions")))
+_PRONOUNS = frozenset(("i", "you", "we", "he", "she", "they", "我", "你", "您"))
+_ARTICLES = frozenset(("a", "an", "the"))
+_OWN_SHARE = 0.67
+_SLOT_SIZE = 24
+_ADDED_SIZE = 16
+_ROOT_LETTERS = 4
+_LONGEST_CONTEXT = 3
 _CLAIM_WORDS = 5
+_MAX_FOLLOWERS = 4
 _TEMPLATE_SHARE = 0.6
 # Small words that change the meaning when one replaces another.
 _SMALL_CONTRASTS = [
@@ -41,26 +49,34 @@ _SMALL_CONTRASTS = [
 ]
 
 
-def negation_differs(pair: Comparison) -> bool:
-    # Unless it stands against a "Yes", an opening "No," only leads in to what follows it.
-    answered = not pair.english or any(word.text == "yes" for word in pair.old.words + pair.new.words)
-    old, new = _polarities(pair.old, answered), _polarities(pair.new, answered)
-    if any(denied for _, denied in old) != any(denied for _, denied in new):
-        return True
-    return _contradicts(old, new) or _contradicts(new, old)
+def _negation_differs(pair: Comparison) -> bool:
+    """One denies what both speak of, and the other does not."""
+    old, new = _polarities(pair.old), _polarities(pair.new)
+    if any(denied for _, denied in old) == any(denied for _, denied in new):
+        return _contradicts(old, new) or _contradicts(new, old)
+    own = {word.stem for word in pair.lost + pair.gained}
+    # Unless it stands against a "Yes", a bare "No," only leads in to what follows it.
+    answered = not pair.english or "yes" in pair.old.senses | pair.new.senses
+    return any(
+        sum(word.stem in own for word in words) <= _OWN_SHARE * len(words) if words else answered
+        for words, denied in old + new
+        if denied
+    )
 
 
-def _polarities(reply: ComparedText, with_answer: bool) -> list[tuple[list[Word], bool]]:
+def _polarities(reply: ComparedText) -> list[tuple[list[Word], bool]]:
     """Each clause's meaningful words, and whether it denies them."""
     return [
-        (meaningful(clause), any(word.sort == "negation" for word in clause))
+        (meaningful(clause), _denies(clause))
         for clause in reply.clauses
-        if len(reply.clauses) == 1 or (clause[0].text != "if" and (with_answer or not _is_bare_no(clause)))
+        if len(reply.clauses) == 1 or clause[0].text != "if"
     ]
 
 
-def _is_bare_no(clause: list[Word]) -> bool:
-    return len(clause) == 1 and clause[0].sort == "negation"
+def _denies(clause: list[Word]) -> bool:
+    return any(word.sort == "negation" for word in clause) or bool(
+        _FOREIGN_NEGATION.search(spelling_of(clause))
+    )
 
 
 def _contradicts(one: list[tuple[list[Word], bool]], other: list[tuple[list[Word], bool]]) -> bool:
@@ -87,7 +103,10 @@ def difference(pair: Comparison) -> str | None:
 
 def _new_figure(pair: Comparison) -> bool:
     old, new = pair.old.figures, pair.new.figures
-    return bool(old - new and new - old) or any(word.sort == "figure" for word in pair.gained)
+    if (old - new and new - old) or any(word.sort == "figure" for word in pair.gained):
+        return True
+    moved = [word for edit in pair.edits for word in edit.old + edit.new]
+    return len(pair.edits) > 1 and all(word.sort == "figure" for word in moved)
 
 
 def _other_value(pair: Comparison) -> bool:
@@ -99,8 +118,9 @@ def _other_value(pair: Comparison) -> bool:
     )
 
 
-def _values(reply: ComparedText) -> defaultdict[int, set[int]]:
-    values = defaultdict(set)
+def _values(reply: ComparedText) -> defaultdict[int, set[int | str]]:
+    values: defaultdict[int, set[int | str]] = defaultdict(set)
+    values[1].update(_FOREIGN_DAY.findall(reply.text.casefold()))
     for place, word in enumerate(reply.words):
         if word.stem in CONTRASTS and (word.sort != "filler" or _is_by_figure(reply.words, place)):
             for scale, value in CONTRASTS[word.stem]:
@@ -115,23 +135,58 @@ def _is_by_figure(words: list[Word], place: int) -> bool:
 
 
 def _other_name(pair: Comparison) -> bool:
-    """A name for another, known by its capital, or by being no ordinary word where the other stood."""
+    """A capital marks a name. In German it marks any noun, so outside English one must replace another."""
     names = [word for word in pair.gained if word.capital]
-    if any(not word.familiar for word in names):
+    if pair.english and any(word.stem not in LISTED for word in names):
         return True
-    if any(word.stem in pair.news for word in names) and any(word.capital for word in pair.lost):
-        return True
-    old, new = _strangers(pair.old, pair.lost), _strangers(pair.new, pair.gained)
-    is_brief = len(pair.new.content) <= _BRIEF_WORDS
-    return pair.english and bool(old and new) and (is_brief or not old.isdisjoint(new))
+    return any(word.stem in pair.news for word in names) and any(word.capital for word in pair.lost)
 
 
-def _strangers(reply: ComparedText, own: list[Word]) -> set[tuple[int, str]]:
-    """The words on either side of each unfamiliar word that only this reply has."""
-    stems = {word.stem for word in own if not word.familiar}
-    around = ["", *(word.stem for word in reply.words), ""]
-    places = (place for place, word in enumerate(reply.words) if word.stem in stems)
-    return {(step, around[place + step]) for place in places for step in (0, 2)}
+def _roles_swapped(pair: Comparison) -> bool:
+    """Two words that each took the other's place: who pays whom, from where to where, how many of what."""
+    old, new = ([sentence.key for sentence in reply.shared] for reply in (pair.old, pair.new))
+    if old != new and len(new) >= 2 and pair.later.plain.count("\n") >= 2:  # a list in another order
+        return True
+    parties = {_root(word) for word in pair.old.words if word.sort != "filler" or word.capital} | _PRONOUNS
+    before, after = _chain(pair.old, pair.english), _chain(pair.new, pair.english)
+    # "A and B" says what "B and A" says, and "A is B" what "B is A" says. A German verb stays last.
+    return _exchanges(before, after, parties, _CONJUNCTIONS | {"is", "are", "是"}) or _exchanges(
+        before[::-1], after[::-1], parties, _CONJUNCTIONS | {".", *before[-1:]}
+    )
+
+
+def _chain(reply: ComparedText, english: bool) -> list[str]:
+    """The roots in order, with a full stop before each sentence and a comma before each further clause."""
+    roots = []
+    for sentence in reply.sentences:
+        for place, clause in enumerate(sentence.clauses):
+            roots.append("," if place else ".")
+            roots += [_root(word) for word in clause if not (english and word.text in _ARTICLES)]
+    return roots
+
+
+def _root(word: Word) -> str:
+    """Where a language marks a role with an ending, the ending changes with the role."""
+    return word.stem if word.sort == "figure" or word.stem.isascii() else word.stem[:_ROOT_LETTERS]
+
+
+def _exchanges(old: list[str], new: list[str], parties: set[str], neutral: frozenset[str]) -> bool:
+    """Whether Y follows the words that X followed, and X follows those that Y did."""
+    replaced: set[tuple[str, str]] = set()
+    for width in range(1, _LONGEST_CONTEXT + 1):
+        before, after = _followers(old, width), _followers(new, width)
+        for context in before.keys() & after.keys():
+            gone, come = before[context] - after[context], after[context] - before[context]
+            if neutral.isdisjoint(context) and len(gone | come) <= _MAX_FOLLOWERS:
+                replaced.update(product(gone & parties, come & parties))
+    return any((other, one) in replaced for one, other in replaced)
+
+
+def _followers(stems: list[str], width: int) -> dict[tuple[str, ...], set[str]]:
+    followers = defaultdict(set)
+    for place, stem in enumerate(stems[1:], start=1):
+        followers[tuple(stems[max(place - width, 0) : place])].add(stem)
+    return followers
 
 
 def _other_code(pair: Comparison) -> bool:
@@ -158,47 +213,52 @@ def _refilled_template(pair: Comparison) -> bool:
         return False
     if not pair.edits:
         return ("?" in pair.old.text) != ("?" in pair.new.text)
-    telling = [edit for edit in pair.edits if _says_something_else(edit, pair)]
-    reworded = sum(edit.inside or bool(meaningful(edit.new)) for edit in pair.edits) - len(telling)
-    return bool(telling) and reworded <= 1
+    if len(pair.edits) == 1:
+        return _says_something_else(pair.edits[0], pair)
+    reworded = [edit for edit in pair.edits if edit.inside or meaningful(edit.new)]
+    if len(reworded) > 2:
+        return False
+    if pair.news and len(pair.gained) == len(pair.lost) == 1:
+        return True
+    return any(_is_opposite(edit) or _replaces(edit, pair) for edit in reworded)
+
+
+def _replaces(edit: Edit, pair: Comparison) -> bool:
+    is_slot = max(size_of(edit.old), size_of(edit.new)) <= _SLOT_SIZE
+    return (
+        is_slot
+        and any(word.stem in pair.news for word in edit.new)
+        and any(word in pair.lost for word in edit.old)
+    )
 
 
 def _says_something_else(edit: Edit, pair: Comparison) -> bool:
-    news = [word for word in edit.new if word.stem in pair.news]
-    replaces = any(word in pair.lost for word in edit.old) and len(edit.old) <= 3
-    if news and (
-        replaces or len(pair.edits) == 1 or (not pair.lost and pair.aligned_share > 0.75 and len(news) > 1)
-    ):
-        return True
-    if len(edit.old) == len(edit.new) == 1:
-        old, new = edit.old[0], edit.new[0]
-        if old.sort == new.sort == "filler":
-            return _are_opposed(old.text, new.text)
-        if edit.inside and old in pair.lost and new in pair.gained and pair.aligned_share >= 0.75:
-            return True
-        return old.senses.isdisjoint(new.senses) and (
-            len(pair.edits) == 1 or old.sort == new.sort == "figure"
-        )
-    if len(pair.edits) > 1 or not edit.inside:
-        return False
-    dropped = any(word in pair.lost and word.stem not in FRAMING for word in edit.old)
-    return dropped or any(word.sort in ("negation", "symbol") for word in edit.old + edit.new)
-
-
-def _are_opposed(old: str, new: str) -> bool:
-    return any(
-        any(old in value and new not in value for value in scale) and any(new in value for value in scale)
-        for scale in _SMALL_CONTRASTS
+    """Of the only edit. Here even another ending counts, as it may mark a tense or a role."""
+    old, new = (
+        [word for word in words if word.sort != "filler" and word.senses.isdisjoint(senses_of(others))]
+        for words, others in ((edit.old, edit.new), (edit.new, edit.old))
     )
+    if _is_opposite(edit) or (old and new):
+        return True
+    return edit.inside and any(word.stem not in FRAMING for word in old + new)
+
+
+def _adds_something(pair: Comparison) -> bool:
+    """A sentence about something that the earlier reply never touched, or such a clause after all of it."""
+    parts = [sentence.words for sentence in pair.new.sentences] if pair.lost else pair.new.clauses
+    for content in map(meaningful, parts if len(parts) > 1 else ()):
+        new = size_of(word for word in content if word.stem in pair.news)
+        if new >= _ADDED_SIZE and new >= 0.7 * size_of(content):
+            return True
+    return False
 
 
 def _other_claim(pair: Comparison) -> bool:
     """A brief reply about the same name, day or figure, whose one other word is all that it has to say."""
-    if not (
-        pair.english and len(pair.gained) == len(pair.lost) == 1 and len(pair.new.content) <= _CLAIM_WORDS
-    ):
+    if not (pair.english and pair.news and pair.dropped and len(pair.gained) == len(pair.lost) == 1):
         return False
-    return bool(pair.news) and any(map(_is_particular, pair.kept))
+    are_names = LISTED.isdisjoint(word.stem for word in pair.gained + pair.lost)
+    return len(pair.new.content) <= _CLAIM_WORDS and (are_names or any(map(_is_particular, pair.kept)))
 
 
 def _is_particular(word: Word) -> bool:
@@ -206,50 +266,26 @@ def _is_particular(word: Word) -> bool:
     return is_date or word.sort == "figure" or word.capital
 
 
-def _new_sentence(pair: Comparison) -> bool:
-    """A sentence that is about something the earlier reply never touched."""
-    for sentence in pair.new.sentences if len(pair.new.sentences) > 1 else ():
-        content = meaningful(sentence.words)
-        new = sum(word.stem in pair.news for word in content)
-        if new >= (3 if pair.lost else 2) and new >= 0.7 * len(content):
-            return True
-    return False
-
-
-def _other_extent(pair: Comparison) -> bool:
-    """It says a good deal more than the earlier reply, or only a small part of it."""
-    if len(pair.news) - len(pair.lost) >= 4:
-        return True
-    dropped = len({word.stem for word in pair.lost} - FRAMING)
-    return dropped - len(pair.gained) >= 4 and dropped > 0.5 * len(pair.earlier.content)
-
-
-def _other_question(pair: Comparison) -> bool:
-    """Both ask, and one wants to know when where the other wants to know where."""
-    old, new = ({found.lower() for found in _ASKS_FOR.findall(reply.text)} for reply in (pair.old, pair.new))
-    if not (old or new) or not old.isdisjoint(new) or "?" not in pair.old.text or "?" not in pair.new.text:
-        return False
-    # "What time" may stand for "when", and then has a word of its own to show for it.
-    return bool(old and new) or not (pair.lost if new else pair.gained)
-
-
-def _reordered_list(pair: Comparison) -> bool:
-    old, new = ([sentence.key for sentence in reply.shared] for reply in (pair.old, pair.new))
-    return old != new and pair.later.plain.count("\n") >= 2 and len(new) >= 2
+def _is_opposite(edit: Edit) -> bool:
+    words = [word.text for word in edit.old + edit.new]
+    if not len(edit.old) == len(edit.new) == 1:
+        return edit.inside and words == ["by"]  # "paid Bob" and "paid by Bob"
+    old, new = words
+    return any(
+        any(old in value and new not in value for value in scale) and any(new in value for value in scale)
+        for scale in _SMALL_CONTRASTS
+    )
 
 
 _CHECKS: dict[str, Callable[[Comparison], bool]] = {
     "figure": _new_figure,
     "name": _other_name,
     "value": _other_value,
-    "negation": negation_differs,
-    "sentence": _new_sentence,
-    "extent": _other_extent,
-    "question": _other_question,
+    "negation": _negation_differs,
+    "addition": _adds_something,
     "template": _refilled_template,
     "progress": progress_differs,
-    "roles": roles_swapped,
+    "roles": _roles_swapped,
     "code": _other_code,
-    "order": _reordered_list,
     "claim": _other_claim,
 }

@@ -1,4 +1,4 @@
-"""How likely two English replies with no telling difference are to say the same: a logistic model.
+"""How likely two replies with no telling difference are to say the same: a logistic model.
 
 `python -m benchmarks.echo_fit` writes its weights.
 """
@@ -7,13 +7,13 @@ import json
 import math
 from collections.abc import Mapping
 from importlib.resources import files
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from app.echo.near.comparison import Comparison
-from app.echo.near.words import FRAMING, Word
+from app.echo.near.statement import ComparedText
+from app.echo.near.words import LISTED, Word, size_of
 from app.messages.text import clean
 
 Vectors = Mapping[str, NDArray[np.float32]]
@@ -21,65 +21,79 @@ Features = dict[str, float]
 
 _PIECE_CHARS = 800  # the embedding model reads about a thousand
 _MAX_PIECES = 3
-_BEFORE_VERBS = frozenset(("is", "are", "was", "were", "has", "have", "been", "be", "will", "must", "now"))
+_WORD_SIZE = 5
 _WEIGHTS: dict[str, Features] = json.loads(files("app.echo.near").joinpath("weights.json").read_text())
 
 
 def word_features(pair: Comparison) -> Features:
     old, new = pair.old.content, pair.new.content
     kept, gained, lost = pair.kept, pair.gained, pair.lost
+    news = [word for word in gained if word.stem in pair.news]
     return {
         "bias": 1.0,
-        "gained_share": len(gained) / (len(new) or 1),
-        "lost_share": len(lost) / (len(old) or 1),
-        "news": min(len(pair.news), 12) / 2,
-        "news_share": len(pair.news) / (len(new) or 1),
-        "gained_unfamiliar": math.log1p(sum(not word.familiar for word in gained)),
+        "old_cover": _mean_cover(pair.old, pair.old_cover),
+        "new_cover": _mean_cover(pair.new, pair.new_cover),
+        "gained_share": _share(gained, new),
+        "lost_share": _share(lost, old),
+        "news_share": _share(news, new),
+        "news": min(size_of(news) / _WORD_SIZE, 16) / 2,
+        "exchanged": math.log1p(min(size_of(news), size_of(pair.dropped)) / _WORD_SIZE),
+        "kept": math.log1p(min(size_of(kept) / _WORD_SIZE, 6)),
+        "gained_unlisted": math.log1p(sum(word.stem not in LISTED for word in gained if pair.english)),
         "gained_names": math.log1p(sum(word.capital for word in gained)),
-        "lost_facts": math.log1p(sum(map(_is_fact, lost))),
-        "kept_facts": math.log1p(min(sum(map(_is_fact, kept)), 3)),
-        "kept": math.log1p(min(len(kept), 5)),
-        "new_verbs": float(_has_new_verb(pair)),
-        "exchanged": float(bool(pair.news) and any(word.stem not in FRAMING for word in lost)),
-        "aligned_gain": pair.aligned_share if pair.news else 0.0,
+        "lost_facts": math.log1p(len(_facts(lost))),
+        "lost_fact_share": _share(_facts(lost), _facts(old)),
+        "kept_facts": math.log1p(min(len(_facts(kept)), 6)),
+        "kept_names": math.log1p(min(sum(word.capital for word in kept), 3)),
+        "aligned_gain": pair.aligned_share if news else 0.0,
         "question_differs": float(("?" in pair.old.text) != ("?" in pair.new.text)),
     }
 
 
 def texts_of(pair: Comparison) -> list[str]:
-    return [*_pieces(pair.old.text), *_pieces(pair.new.text), *_leftovers(pair)]
+    return [
+        *_pieces(pair.old.text),
+        *_pieces(pair.new.text),
+        *(_joined(words) for words in (pair.lost, pair.gained) if words),
+    ]
 
 
 def meaning_features(pair: Comparison, vectors: Vectors) -> Features:
-    leftovers = _leftovers(pair)
+    """The whole texts, and how much of each one's meaning lies in the words that only it has."""
+    old, new = _vector(pair.old, vectors), _vector(pair.new, vectors)
     return {
-        "cosine": cosine(pair, vectors),
-        "leftover_distance": 1 - float(vectors[leftovers[0]] @ vectors[leftovers[1]]) if leftovers else 0.0,
+        "cosine": float(old @ new),
+        "lost_meaning": float(vectors[_joined(pair.lost)] @ old) if pair.lost else 0.0,
+        "gained_meaning": float(vectors[_joined(pair.gained)] @ new) if pair.gained else 0.0,
     }
 
 
-def cosine(pair: Comparison, vectors: Vectors) -> float:
-    old, new = (
-        np.sum([vectors[piece] for piece in _pieces(reply.text)], axis=0) for reply in (pair.old, pair.new)
-    )
-    return float(old @ new / (np.linalg.norm(old) * np.linalg.norm(new)))
+def model_for(pair: Comparison, features: Features) -> str:
+    if not pair.english:
+        return "any_language"
+    return "english_with_meaning" if "cosine" in features else "english"
 
 
-def probability(features: Features) -> float:
-    weights = _WEIGHTS["with_meaning" if "cosine" in features else "words_only"]
+def probability(pair: Comparison, features: Features) -> float:
+    weights = _WEIGHTS[model_for(pair, features)]
     return 1 / (1 + math.exp(-sum(weight * features[name] for name, weight in weights.items())))
 
 
-def _has_new_verb(pair: Comparison) -> bool:
-    """Something else happens: the same parties, and a new word where the sentence has its verb."""
-    return any(
-        word.stem in pair.news and (word.text.endswith(("ed", "ing")) or before.text in _BEFORE_VERBS)
-        for before, word in pairwise(pair.new.words)
-    )
+def _mean_cover(text: ComparedText, cover: list[float]) -> float:
+    return sum(word.size * share for word, share in zip(text.words, cover, strict=True)) / size_of(text.words)
 
 
-def _is_fact(word: Word) -> bool:
-    return word.sort == "figure" or word.capital
+def _share(part: list[Word], whole: list[Word]) -> float:
+    return size_of(part) / (size_of(whole) or 1)
+
+
+def _facts(words: list[Word]) -> list[Word]:
+    return [word for word in words if word.sort == "figure" or word.capital]
+
+
+def _vector(text: ComparedText, vectors: Vectors) -> NDArray[np.float32]:
+    total: NDArray[np.float32] = np.sum([vectors[piece] for piece in _pieces(text.text)], axis=0)
+    return total / np.linalg.norm(total)
 
 
 def _pieces(text: str) -> list[str]:
@@ -89,8 +103,5 @@ def _pieces(text: str) -> list[str]:
     return [clean(text[n * stride : n * stride + _PIECE_CHARS]) for n in range(count)]
 
 
-def _leftovers(pair: Comparison) -> list[str]:
-    """The words that only one reply has. If they are synonyms after all, their vectors are close."""
-    if not (pair.lost and pair.gained):
-        return []
-    return [clean(" ".join(word.text for word in words)[:_PIECE_CHARS]) for words in (pair.lost, pair.gained)]
+def _joined(words: list[Word]) -> str:
+    return clean(" ".join(word.text for word in words)[:_PIECE_CHARS])

@@ -48,11 +48,16 @@ _SETTLED = re.compile(
 def progress_differs(pair: Comparison) -> bool:
     if not pair.english:
         before, after = pair.old.text.lower(), pair.new.text.lower()
-        return any(bool(mark.search(before)) != bool(mark.search(after)) for mark in _FOREIGN_MARKS)
+        return _foreign_settles(before, after) or _foreign_settles(after, before)
     if _settles(pair.old.text, pair.new.text) or _settles(pair.new.text, pair.old.text):
         return True
     old, new = _progress(pair.old), _progress(pair.new)
     return _completes(pair.old, pair.new, old, new) or _completes(pair.new, pair.old, new, old)
+
+
+def _foreign_settles(offer: str, answer: str) -> bool:
+    asks, ahead, done = (bool(mark.search(offer)) - bool(mark.search(answer)) for mark in _FOREIGN_MARKS)
+    return done < 0 < max(asks, ahead)
 
 
 def _settles(offer: str, answer: str) -> bool:

@@ -8,20 +8,17 @@ from app.echo.lazy import lazy
 from app.echo.near import likeness
 from app.echo.near.comparison import Comparison
 from app.echo.near.differences import difference
-from app.echo.near.statement import meaningful
-from app.echo.near.words import Word
+from app.echo.near.words import meaningful
 from app.echo.reply import Reply
 from app.echo.window import NeedsVectors, Repeat, Replies, Window
 
 MIN_PROBABILITY = 0.5
-MIN_PROBABILITY_BY_WORDS = 0.6
-# By words alone. The embedding model is asked only in between: it overturns no fitted pair outside.
-_HOPELESS, _CERTAIN = 0.4, 0.7
+# By words alone. The embedding model is asked only in between, where it may overturn the answer.
+_HOPELESS, _CERTAIN = 0.25, 0.75
 _MAX_SCORE = 0.99  # 1 is for exact repeats
 _FREE_WORDS = 2
 _MAX_NEW_WORDS = 6
-_REBUILT_BELOW = 0.7
-_ROOT_LETTERS = 5
+_MIN_SHARED_GRAMS = 0.2
 _MAX_COMPARED = 3
 _MAX_OWN_CHARS = 12_000
 
@@ -52,12 +49,12 @@ class Suspect:
 
     @lazy
     def by_words(self) -> float:
+        old = self.pair.old
         if needs_model(self.pair):
-            return likeness.probability(likeness.word_features(self.pair))
+            return likeness.probability(self.pair, likeness.word_features(self.pair))
+        if self.pair.gained:
+            return 0.0
         # With nothing new in it, what counts is how much of the earlier reply it says again.
-        old, new = self.pair.old, self.pair.new
-        if self.pair.gained or (self.pair.lost and new.content and not self.pair.english):
-            return _foreign_score(self.pair)
         said = meaningful(word for each in old.shared if not each.is_pleasantry for word in each.words)
         kept = len(said) + len(old.content) - len(self.pair.lost)
         return min(1.0, 0.25 + kept / (kept + len(self.pair.lost))) if kept >= 2 else 0.0
@@ -89,28 +86,34 @@ class NearCheck:
         return sorted(found, key=lambda match: -match[1])
 
     def _may_match(self, suspect: Suspect) -> bool:
-        return self._is_unsure(suspect) or suspect.by_words >= MIN_PROBABILITY_BY_WORDS
+        return self._is_unsure(suspect) or suspect.by_words >= MIN_PROBABILITY
 
     def _is_unsure(self, suspect: Suspect) -> bool:
-        return needs_model(suspect.pair) and (
-            self._threshold is not None or _HOPELESS < suspect.by_words < _CERTAIN
+        return (
+            suspect.pair.english
+            and needs_model(suspect.pair)
+            and (self._threshold is not None or _HOPELESS < suspect.by_words < _CERTAIN)
         )
 
     def _score(self, suspect: Suspect, vectors: likeness.Vectors) -> tuple[float, float]:
         """The score, and the score that it takes."""
         pair, threshold = suspect.pair, self._threshold
         if not (self._is_unsure(suspect) and all(text in vectors for text in likeness.texts_of(pair))):
-            return suspect.by_words, max(MIN_PROBABILITY_BY_WORDS, threshold or 0)
+            return suspect.by_words, max(MIN_PROBABILITY, threshold or 0)
+        meaning = likeness.meaning_features(pair, vectors)
         if threshold is not None:
-            return likeness.cosine(pair, vectors), threshold
-        features = likeness.word_features(pair) | likeness.meaning_features(pair, vectors)
-        return likeness.probability(features), MIN_PROBABILITY
+            return meaning["cosine"], threshold
+        return likeness.probability(pair, likeness.word_features(pair) | meaning), MIN_PROBABILITY
 
 
 def may_repeat(earlier: Reply, later: Reply) -> float:
     """How much the two have of each other's words, from 0 to 2, or 0 if they are surely unrelated."""
     if not earlier.is_whole or not later.ids <= earlier.ids:
         return 0.0
+    if not (earlier.english and later.english):
+        shared = len(earlier.grams & later.grams)
+        shares = [shared / (len(reply.grams) or 1) for reply in (earlier, later)]
+        return sum(shares) if sum(shares) >= 2 * _MIN_SHARED_GRAMS else 0.0
     kept, size = later.found_in(earlier), len(later.gist)
     if not kept or size - kept > min(_FREE_WORDS + kept // 2, _MAX_NEW_WORDS + size // 10):
         return 0.0
@@ -121,7 +124,7 @@ def may_repeat(earlier: Reply, later: Reply) -> float:
 
 
 def needs_model(pair: Comparison) -> bool:
-    return pair.english and bool(pair.old.content and pair.new.content)
+    return bool(pair.old.content and pair.new.content)
 
 
 def is_comparable(pair: Comparison) -> bool:
@@ -133,26 +136,3 @@ def _most_alike(earlier: Replies, reply: Reply) -> list[tuple[Exchange, Reply]]:
     alike = [(share, turn, old) for turn, old in earlier if (share := may_repeat(old, reply))]
     alike.sort(key=lambda found: -found[0])
     return [(turn, old) for _, turn, old in alike[:_MAX_COMPARED]]
-
-
-def _foreign_score(pair: Comparison) -> float:
-    """With no synonyms or model for the language, a reply counts only if it is made of the earlier's words.
-
-    Endings may differ, and a word may come in, once the sentence is built another way. In a sentence that
-    is otherwise the same, they mark a tense or a new fact.
-    """
-    if pair.english or not (pair.old.content and pair.new.content):
-        return 0.0
-    gained, lost = pair.gained, pair.lost
-    if pair.aligned_share < _REBUILT_BELOW:
-        gained, lost = _without_forms_of(gained, lost), _without_forms_of(lost, gained)
-    if gained and (lost or pair.aligned_share >= _REBUILT_BELOW or len(gained) > 0.2 * len(pair.new.content)):
-        return 0.0
-    return max(0.0, 1 - 2 * (len(lost) + len(gained)) / len(pair.old.content))
-
-
-def _without_forms_of(words: list[Word], others: list[Word]) -> list[Word]:
-    roots = {other.text[:_ROOT_LETTERS] for other in others if not other.capital}
-    return [
-        word for word in words if len(word.text) <= _ROOT_LETTERS or word.text[:_ROOT_LETTERS] not in roots
-    ]

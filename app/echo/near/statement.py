@@ -1,25 +1,13 @@
 """A reply as sentences, clauses and words."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from string import ascii_lowercase
 
 import regex
-from rapidfuzz import process
-from rapidfuzz.distance import OSA
 
 from app.echo.lazy import lazy
-from app.echo.near.words import (
-    COURTESY,
-    FILLER,
-    FOREIGN_FILLER,
-    FOREIGN_NEGATIONS,
-    PHRASES,
-    WORDS,
-    Word,
-    senses_of,
-)
+from app.echo.near.words import COURTESY, PHRASES, Word, meaningful, read, senses_of
 from app.echo.normalize import UNSPACED_SCRIPTS
 
 SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rst]\.)(?<![ap]\.m\.)\s+|(?<=[。！？])|\n")
@@ -32,8 +20,12 @@ _TOKEN = (
 )
 _ASCII_TOKEN = re.compile(_TOKEN.format(letters="[A-Za-z0-9]+"))
 _ANY_TOKEN = regex.compile(
-    _TOKEN.format(letters=rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]+"), regex.V1
+    _TOKEN.format(letters=rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}\p{{Hangul}}]]+"), regex.V1
 )
+_UNSPACED = regex.compile(rf"[{UNSPACED_SCRIPTS}\p{{Hangul}}]")
+_DENSE, _ABJAD = r"\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}ー", r"\p{Arabic}\p{Hebrew}"
+_SCRIPT_RUN = regex.compile(f"(?<dense>[{_DENSE}]+)|(?<abjad>[{_ABJAD}]+)|[^{_DENSE}{_ABJAD}]+")
+_GRAM_LENGTHS = {"dense": 2, "abjad": 3, "": 4}
 _DENIED = re.compile(
     r"un(?!der|i[tfv]|lock|plug|install|subscr|block|load|pack|do)[a-z]{2,20}(?:ed|able|aid)"
 )
@@ -44,21 +36,16 @@ _POLITE = re.compile(
 )
 _APOLOGIES = ("sorry", "apolog", "thank", "appreciat")
 _ORDINAL_ENDINGS = frozenset(("st", "nd", "rd", "th"))
-_CONTRACTED = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would", "s": "is"}
+_CONTRACTED = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would", "s": "its"}
 _PHRASE_OPENINGS = frozenset(phrase[:length] for phrase in PHRASES for length in range(1, len(phrase) + 1))
-_CLAUSE_BREAKS = frozenset(",;:()") | {"but", "and", "however", "because", "so", "although", "while", "since"}
+_CLAUSE_BREAKS = frozenset(",;()") | {"but", "and", "however", "because", "so", "although", "while", "since"}
 _PUNCTUATION = frozenset(",;:()-?#")
-_FOREIGN_WORDS = (
-    (FOREIGN_FILLER | FOREIGN_NEGATIONS)
-    - FILLER
-    - {"no", "non", "ve", "la", "los", "las", "el", "fi", *ascii_lowercase}
-)
+_ELIDED = re.compile(r"(?i)(?:[cdjlmnst]|qu|[a-z]{1,4}ll)'(?=\w\w)(?!ll|re$|ve$)")
 
 
 class Sentence:
-    def __init__(self, text: str, english: bool) -> None:
+    def __init__(self, text: str) -> None:
         self.text = text
-        self.english = english
 
     @lazy
     def key(self) -> str:
@@ -68,12 +55,10 @@ class Sentence:
     @lazy
     def clauses(self) -> list[list[Word]]:
         clauses: list[list[Word]] = [[]]
-        tokens = _as_read(self._tokens) if self.english else _without_elision(self._tokens)
-        words = WORDS[self.english]
-        for place, token in enumerate(tokens):
-            word = words[token]
+        for place, token in enumerate(_as_read(self._tokens)):
+            word = read(token)
             if place == 0:
-                word = words[word.text]  # its capital says nothing
+                word = read(word.text)  # its capital says nothing
             elif token == "A":  # as in "plan A"
                 word = replace(word, sort="content", stem="A", senses=frozenset("A"))
             if word.text in _CLAUSE_BREAKS:
@@ -98,19 +83,8 @@ class Sentence:
         return (_ASCII_TOKEN if self.text.isascii() else _ANY_TOKEN).findall(self.text)
 
 
-def sentences_in(plain_text: str, english: bool) -> list[Sentence]:
-    return [Sentence(text, english) for text in SENTENCE_END.split(plain_text) if text.strip()]
-
-
-def is_english(vocabulary: set[str]) -> bool:
-    english, foreign = len(vocabulary & FILLER), len(vocabulary & _FOREIGN_WORDS)
-    if english > foreign + 3:
-        return True
-    words = [token for token in vocabulary if token[0].isalpha()]
-    if foreign > english or sum(not token.isascii() for token in words) > english:
-        return False
-    familiar = sum(WORDS[True][token].familiar for token in words)
-    return familiar >= 0.25 * len(words) and (not foreign or familiar > len(words) / 2)
+def sentences_in(plain_text: str) -> list[Sentence]:
+    return [Sentence(text) for text in SENTENCE_END.split(plain_text) if text.strip()]
 
 
 def _is_bland(words: list[Word]) -> bool:
@@ -123,7 +97,7 @@ def _is_apology(clause: list[Word]) -> bool:
 
 
 def _as_read(tokens: list[str]) -> Iterator[str]:
-    """English tokens with set phrases and contractions spelled out in one way."""
+    """The tokens with set phrases and contractions spelled out in one way."""
     tokens = [token for token in tokens if token != "-"]
     folded = [token.casefold() for token in tokens]
     at = 0
@@ -152,23 +126,18 @@ def _longest_phrase(folded: list[str], at: int) -> tuple[str, ...] | None:
 
 
 def _uncontracted(token: str) -> list[str]:
+    if elided := _ELIDED.match(token):  # as in "l'hôtel"
+        return ["ne"] * (elided[0].lower() == "n'") + [token[elided.end() :]]
     head, _, tail = token.rpartition("'")
     if tail.lower() == "t":
         return [head[:-1] or head, "not"]
-    return [head, _CONTRACTED[tail.lower()]] if tail.lower() in _CONTRACTED else [token]
-
-
-def _without_elision(tokens: list[str]) -> Iterator[str]:
-    return (part for token in tokens for part in token.split("'") if part)
+    return [head, _CONTRACTED.get(tail.lower(), tail)] if head and tail else [token]
 
 
 class ComparedText:
     """The sentences of one reply that are neither pleasantries nor found word for word in the other."""
 
-    def __init__(
-        self, sentences: Sequence[Sentence], english: bool, shared_keys: Container[str] = ()
-    ) -> None:
-        self._english = english
+    def __init__(self, sentences: Sequence[Sentence], shared_keys: Container[str] = ()) -> None:
         self.shared = [sentence for sentence in sentences if sentence.key in shared_keys]
         self.own = [sentence for sentence in sentences if sentence.key not in shared_keys]
         self.own_chars = sum(len(sentence.text) for sentence in self.own)
@@ -189,27 +158,39 @@ class ComparedText:
     def text(self) -> str:
         return " ".join(sentence.text for sentence in self.sentences)
 
-    def has(self, word: Word) -> bool:
-        """Whether it has this word, a synonym, or the same with a slip of the pen."""
-        if not self.senses.isdisjoint(word.senses):
-            return True
-        if word.sort == "figure":
-            return word.stem == "1" and "one" in self._spellings
-        if word.text in self._joined:
-            return True
-        if len(word.text) < 7 or not self._english:
-            return False
-        return process.extractOne(word.text, self._spellings, scorer=OSA.distance, score_cutoff=1) is not None
+    @lazy
+    def spelling(self) -> str:
+        return spelling_of(self.words)
 
     @lazy
-    def _spellings(self) -> list[str]:
-        return list({word.text for word in self.words})
+    def grams(self) -> frozenset[str]:
+        return frozenset(gram for _, gram in grams_in(self.spelling))
 
-    @lazy
-    def _joined(self) -> set[str]:
-        return {first.text + second.text for first, second in zip(self.words, self.words[1:], strict=False)}
+    def cover_by(self, other: "ComparedText") -> list[float]:
+        """For each word, the share of its letters that stand in an n-gram which the other has too."""
+        found = bytearray(len(self.spelling))
+        for start, gram in grams_in(self.spelling):
+            if gram in other.grams:
+                found[start : start + len(gram)] = b"\1" * len(gram)
+        shares, start = [], 1
+        for word in self.words:
+            shares.append(found.count(1, start, start + len(word.text)) / len(word.text))
+            start += len(_spelled(word))
+        return shares
 
 
-def meaningful(words: Iterable[Word]) -> list[Word]:
-    """The distinct words that carry meaning."""
-    return list({word.stem: word for word in words if word.sort in ("content", "figure")}.values())
+def grams_in(text: str) -> Iterator[tuple[int, str]]:
+    """Character n-grams and where they start. The more a script's letters say, the fewer make one."""
+    for run in _SCRIPT_RUN.finditer(text):
+        length = _GRAM_LENGTHS[run.lastgroup or ""]
+        for start in range(run.start(), min(run.end(), len(text) - length + 1)):
+            yield start, text[start : start + length]
+
+
+def spelling_of(words: list[Word]) -> str:
+    """With a space around each word, but for those of scripts that have none."""
+    return " " + "".join(map(_spelled, words))
+
+
+def _spelled(word: Word) -> str:
+    return word.text if not word.text.isascii() and _UNSPACED.match(word.text) else word.text + " "

@@ -1,11 +1,13 @@
-"""What is known about single words, from the lists in `lexicon/`."""
+"""What is known about single words, from the lists in `lexicon/`. One reading serves every language."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
+import regex
 from Stemmer import Stemmer
 
 from app.echo.lexicon import grammar, lines, listed
@@ -17,20 +19,18 @@ Sort = Literal["filler", "negation", "symbol", "content", "figure"]
 
 @dataclass(frozen=True, slots=True)
 class Word:
+    """In a script without spaces, each character is one."""
+
     text: str
     stem: str
     sort: Sort
     senses: frozenset[str]  # two words mean the same if they share one
-    familiar: bool
     capital: bool
+    size: float  # in Latin letters. Longer words are rarer, and say more.
 
 
 _IRREGULAR = dict(pair.split("=") for pair in grammar("irregular"))
-_STEMMER = Stemmer("english", 0)  # no cache of its own: threads share it, and `WORDS` remembers
-_AFFIX = re.compile(r"^(?:re|un|pre)(?=....)|(?<=....)(?:er|est)$")
-_ORDINARY_ENDING = re.compile(
-    r"...(?:ing|ed|ly|tions?|sions?|ments?|ness|ity|able|ible|ive|ous|ful|ize|ical)$"
-)
+_STEMMER = Stemmer("english", 0)  # no cache of its own: threads share it, and `read` remembers
 
 
 def stem_of(text: str) -> str:
@@ -62,8 +62,7 @@ def _contrasts() -> dict[str, set[tuple[int, int]]]:
 
 
 FILLER = listed("filler")
-FOREIGN_FILLER = listed("foreign_filler")
-FOREIGN_NEGATIONS = listed("foreign_negations")
+FOREIGN_FILLER = listed("foreign_filler") - FILLER
 COURTESY = frozenset(map(stem_of, listed("courtesy")))
 FRAMING = frozenset(map(stem_of, listed("framing")))
 BLAND = COURTESY | FRAMING
@@ -71,59 +70,53 @@ PHRASES = _phrases()
 CONTRASTS = _contrasts()
 """For a stem, its (scale, value) pairs. Scales 0 and 1 are the months and the days."""
 _SYNONYMS = _synonyms()
-_FAMILIAR = {*_SYNONYMS, *CONTRASTS, *COURTESY, *FRAMING, *map(stem_of, listed("ordinary") | FILLER)}
-_FAMILIAR |= {stem_of(word) for read in PHRASES.values() for word in read}
+LISTED = BLAND.union(_SYNONYMS, CONTRASTS)
 _NEGATIONS = frozenset(grammar("negations"))
 _NUMBERS = dict(pair.split("=") for pair in grammar("numbers"))
+_NUMBERS |= {word: str(place % 8 + 2) for place, word in enumerate(grammar("two_to_nine"))}
 _SAME_FIGURE = re.compile(r"(?<=\d),(?=\d{3}(?!\d))|(?<=\d)[.:]00$|(?<=\d)\.0$|^0(?=\d(?::|$))")
+_LETTER_SIZES = (
+    (regex.compile(r"\p{Han}"), 3.0),
+    (regex.compile(r"[\p{Hangul}\p{Katakana}ー]"), 2.0),
+    (regex.compile(r"[\p{Arabic}\p{Hebrew}]"), 1.4),
+)
 _LONGEST_WORD = 40
-_REMEMBERED_WORDS = 30_000
 
 
 def senses_of(words: Iterable[Word]) -> frozenset[str]:
     return frozenset().union(*[word.senses for word in words])
 
 
-class _Dictionary(dict[str, Word]):
-    def __init__(self, english: bool) -> None:
-        self._english = english
-
-    def __missing__(self, token: str) -> Word:
-        word = _read(token, self._english)
-        if len(token) <= _LONGEST_WORD:
-            if len(self) >= _REMEMBERED_WORDS:
-                self.clear()
-            self[token] = word
-        return word
+def meaningful(words: Iterable[Word]) -> list[Word]:
+    """The distinct words that carry meaning."""
+    return list({word.stem: word for word in words if word.sort in ("content", "figure")}.values())
 
 
-WORDS: Mapping[bool, Mapping[str, Word]] = {english: _Dictionary(english) for english in (True, False)}
-"""`WORDS[english][token]` reads any token."""
+def size_of(words: Iterable[Word]) -> float:
+    return sum(word.size for word in words)
 
 
-def _read(token: str, english: bool) -> Word:
+def read(token: str) -> Word:
+    return _read(token) if len(token) <= _LONGEST_WORD else _read.__wrapped__(token)
+
+
+@lru_cache(30_000)
+def _read(token: str) -> Word:
     text = token.casefold()
-    sort, stem = _sort_of(text, english), text
-    if sort == "figure":
-        stem = _SAME_FIGURE.sub("", _NUMBERS.get(text, text))
-    elif english:
-        stem = stem_of(text)
-    senses = frozenset([stem, *(_SYNONYMS.get(stem, ()) if english else ())])
-    familiar = english and (stem in _FAMILIAR or _is_derived(text))
-    return Word(text, stem, sort, senses, familiar, token[0].isupper())
+    sort = _sort_of(text)
+    stem = _SAME_FIGURE.sub("", _NUMBERS.get(text, text)) if sort == "figure" else stem_of(text)
+    letter = next((size for script, size in _LETTER_SIZES if script.match(text)), 1.0)
+    senses = frozenset([stem, *_SYNONYMS.get(stem, ())])
+    return Word(text, stem, sort, senses, token[0].isupper(), letter * len(text))
 
 
-def _is_derived(text: str) -> bool:
-    return bool(_ORDINARY_ENDING.search(text)) or stem_of(_AFFIX.sub("", text)) in _FAMILIAR
-
-
-def _sort_of(text: str, english: bool) -> Sort:
-    if text in (_NEGATIONS if english else FOREIGN_NEGATIONS):
+def _sort_of(text: str) -> Sort:
+    if text in _NEGATIONS:
         return "negation"
-    if text in (FILLER if english else FOREIGN_FILLER):
+    if text in FILLER or text in FOREIGN_FILLER:
         return "filler"
-    if len(text) == 1 and not text.isalnum():
+    if len(text) == 1 and not regex.match(r"\w", text):
         return "symbol"
-    if (english and text in _NUMBERS) or any(sign.isnumeric() or sign in "@/._" for sign in text):
+    if text in _NUMBERS or any(sign.isnumeric() or sign in "@/._" for sign in text):
         return "figure"
     return "content"
