@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from app.gateway.protocols.base import Holds, Reply, object_in
+from app.gateway.provider_history import unanswered
 from app.gateway.response import GatewayResponse
 from app.gateway.runaway import IsCircling, RunawayWatch
 from app.gateway.stream_gate import StreamGate
@@ -53,6 +54,10 @@ class ModelCalls:
         self._gate = gate
         self.spend = Spend()
         self.is_circling: IsCircling | None = None  # if set, a stream that it confirms is cut
+        self.advice: str | None = (
+            None  # if set, it goes beside the prompt, where no later request inherits it
+        )
+        self.last_reply: Reply | None = None
 
     async def as_sent(self, before_first_byte: Callable[[], Awaitable[object]] | None = None) -> Draft:
         """The client's request, byte for byte."""
@@ -61,7 +66,11 @@ class ModelCalls:
     async def with_prompt(self, messages: list[Message] | None) -> Draft:
         """None stands for the client's own. A stream is asked for its usage, which a few servers refuse."""
         request = self._request
+        if request.fields.conversation_id and self.last_reply:  # the input is in the conversation by now
+            messages = unanswered(self.last_reply)
         body = None if messages is None else self._protocol.with_messages(request.body, messages)
+        if self.advice:
+            body = self._protocol.with_advice(body or request.body, self.advice)
         if request.fields.is_streamed and (asking := self._protocol.asking_for_usage(body or request.body)):
             try:
                 return await self._call(asking, hides_usage=True)
@@ -105,7 +114,7 @@ class ModelCalls:
                 raise UpstreamRefused(answer.status, await answer.read(), answer.headers)
             if answer.is_stream:
                 return Draft(await self._relay(answer, hides_usage), answer.status, answer.headers, None)
-            data = await answer.read()
+            data = self._as_asked(await answer.read())
         reply = self._protocol.reply_in(await run_sized(len(data), partial(object_in, data)))
         self._count(reply)
         return Draft(reply, answer.status, answer.headers, data)
@@ -116,7 +125,8 @@ class ModelCalls:
         reader, watch = self._protocol.stream_reader(), RunawayWatch()
         try:
             async with aclosing(answer.events()) as events:
-                async for event in events:
+                async for received in events:
+                    event = self._as_asked(received)
                     piece = reader.add(event)
                     if piece.holds is Holds.LAST:
                         self._gate.take(b"".join([event, *await last_events(events)]), piece)
@@ -141,8 +151,12 @@ class ModelCalls:
             raise UpstreamReplyCut
         return reply
 
+    def _as_asked(self, reply: bytes) -> bytes:
+        return self._protocol.without_advice(reply, self._request.body) if self.advice else reply
+
     def _count(self, reply: Reply) -> None:
         """Each draft is priced by itself: as the model that answered, else as the one that was asked for."""
+        self.last_reply = reply
         if reply.usage is None:
             return
         asked = model = self._request.fields.model

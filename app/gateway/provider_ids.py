@@ -4,14 +4,26 @@ from collections.abc import Collection, Mapping
 from typing import Any
 from uuid import UUID
 
+from pydantic import BaseModel
+
 from app.errors import StorageUnavailable
 from app.gateway.errors import ProviderIdNotFound
 from app.gateway.protocols.ids import NamedIds, ids_in_reply, ids_in_request
 from app.llm.client import UpstreamRequest
+from app.messages import codec
+from app.messages.parts import Json
 from app.offload import run_sized
 from app.storage.database import Database, unless_silent
 from app.storage.repositories.provider_ids import IdRow, find_ids, save_ids
 from app.web.calls import Caller
+
+
+class Mismatch(BaseModel):
+    """How what the provider holds under an id differs from what the client got. It holds no text."""
+
+    previous_id: str | None = None  # the reply that the provider does hold
+    unsent_turns: int = 0  # that followed it, up to the id's own
+    unanswered: list[Json] = []  # results for calls that the client never saw
 
 
 class ProviderIds:
@@ -51,7 +63,7 @@ class ProviderIds:
 
     async def save(
         self,
-        mismatches: Mapping[str, bytes | None],
+        mismatches: Mapping[str, Mismatch | None],
         session_id: str | None = None,
         turn_id: UUID | None = None,
         *,
@@ -59,7 +71,10 @@ class ProviderIds:
     ) -> None:
         async def write() -> None:
             digests = await self._database.digests()
-            rows = {digests.of(name): mismatch for name, mismatch in mismatches.items()}
+            rows = {
+                digests.of(name): mismatch and codec.encode(mismatch.model_dump())
+                for name, mismatch in mismatches.items()
+            }
             await save_ids(self._database, self._caller.tenant, session_id, turn_id, rows, replaces=replaces)
 
         if mismatches:

@@ -1,10 +1,11 @@
 """A gateway request: what Antiecho reads from it, and the rest as it came."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import sha256
 from typing import Literal, Self
+from uuid import UUID
 
 from fastapi import Request
 from pydantic import BaseModel, Field, ValidationError
@@ -14,6 +15,7 @@ from app.errors import InvalidRequest, describe_invalid
 from app.gateway.errors import ModeHeaderRefused, SessionIdMissing
 from app.gateway.headers import forwarded
 from app.gateway.protocols.base import Fields, Protocol
+from app.gateway.provider_ids import Mismatch, ProviderIds
 from app.llm.client import Upstream, UpstreamRequest
 from app.messages import codec
 from app.messages.parts import Json
@@ -47,7 +49,10 @@ OPTION_HEADERS = Options.model_json_schema()["properties"]
 
 @dataclass(frozen=True, slots=True)
 class GatewayRequest:
-    """`ref` is None if nobody named the session."""
+    """`ref` is None if nobody named the session.
+
+    `body` and `as_sent` are the client's own, unless `provider_history` had to mend them.
+    """
 
     http: Request
     protocol: Protocol
@@ -59,6 +64,10 @@ class GatewayRequest:
     caller: Caller
     ref: SessionRef | None
     key: str | None
+    ids: ProviderIds
+    client_body: Json
+    parent_id: UUID | None = None  # the turn whose reply it names
+    mismatch: Mismatch = field(default_factory=Mismatch)
 
     @classmethod
     async def read(cls, http: Request, protocol: Protocol, path: str) -> Self:
@@ -81,7 +90,12 @@ class GatewayRequest:
         as_sent = forwarded(http, upstream, path, data)
         as_sent = as_sent._replace(headers=_as_json(as_sent))
         key = idempotency_key(http.headers.get("idempotency-key"))
-        return cls(http, protocol, upstream, as_sent, body, fields, options, caller_of(http), ref, key)
+        caller = caller_of(http)
+        ids = ProviderIds(services.database, caller, as_sent, body)
+        return cls(http, protocol, upstream, as_sent, body, fields, options, caller, ref, key, ids, body)
+
+    def sending(self, body: Json) -> Self:
+        return replace(self, body=body, as_sent=self.as_sent._replace(content=codec.encode(body)))
 
     @property
     def size(self) -> int:
@@ -89,11 +103,17 @@ class GatewayRequest:
 
     @property
     def has_full_history(self) -> bool:
+        """The provider needs nothing that Antiecho stores. It may hold the history itself."""
         return self.options.history == "full"
 
     @property
     def is_marked_retry(self) -> bool:
         return self.http.headers.get("x-stainless-retry-count", "0") != "0"
+
+    @property
+    def repeats_only_to_retry(self) -> bool:
+        """Codex does not mark its retries, but has no other reason to send a request twice."""
+        return self.http.headers.get("originator", "").lower().startswith("codex")
 
     @property
     def is_forget_command(self) -> bool:
@@ -104,7 +124,7 @@ class GatewayRequest:
         whose = [self.options.thread, self.options.user_id]
         if self.ref and not any(whose):
             whose = []
-        return codec.canonical([self.options.history, self.protocol.content_of(self.body), *whose])
+        return codec.canonical([self.options.history, self.protocol.content_of(self.client_body), *whose])
 
     def context_request(self, budget: int) -> ContextRequest:
         fields = self.fields

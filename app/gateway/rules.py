@@ -39,7 +39,9 @@ class Rules:
 
     @property
     def takes_commands(self) -> bool:
-        return self.policy.commands and self.request.ref is not None and not self.only_observes
+        """What a provider's conversation holds can't be forgotten from here."""
+        can_forget = self.request.ref is not None and not self.request.fields.conversation_id
+        return self.policy.commands and can_forget and not self.only_observes
 
     @property
     def passes_in_outage(self) -> bool:

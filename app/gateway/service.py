@@ -17,7 +17,9 @@ from app.echo.schemas import Verdict
 from app.errors import Problem, StorageUnavailable
 from app.gateway.errors import NothingToAnswer, ToolLoop, TurnInterrupted
 from app.gateway.in_flight import HeldLease, InFlightRequests
-from app.gateway.model_calls import Draft, ModelCalls
+from app.gateway.model_calls import Delivery, Draft, ModelCalls
+from app.gateway.protocols.base import Reply
+from app.gateway.provider_history import save_ids
 from app.gateway.request import GatewayRequest
 from app.gateway.response import GatewayResponse
 from app.gateway.rules import Rules
@@ -82,6 +84,8 @@ class GatewayCall:
 
     async def _answer(self) -> None:
         request, turn = self._request, self._turn
+        if not request.fields.is_recordable:
+            return await self._deliver(self._calls.delivery_of(await self._calls.as_sent()))
         if request.options.mode == "observe" and request.has_full_history:
             return await self._observe(self._find())
         try:
@@ -125,8 +129,11 @@ class GatewayCall:
             except EchoRejected as echo:
                 self._verdicts.append(echo.verdict)
                 decision = echo.decision
-            if self._gate.has_sent_text and not any(message.calls for message in draft.reply.messages):
+            is_final = not any(message.calls for message in draft.reply.messages)
+            if is_final and self._gate.has_sent_text:
                 return await self._commit(draft, "flag")
+            if is_final and self._request.fields.conversation_id:  # it has joined the conversation for good
+                break
             if decision.action == "ask_again":
                 prompt = await self._next_prompt(self._rules.budget(), decision, draft)
         assert draft is not None
@@ -149,14 +156,14 @@ class GatewayCall:
         try:
             return await self._call(prompt)
         except UpstreamRefused as refusal:
-            if overflow := overflow_in(refusal):
+            if (overflow := overflow_in(refusal)) and not self._request.fields.is_chained:
                 budget = await self._rules.budget_after(overflow, prompt)
                 with suppress(BudgetTooSmall):
                     return await self._call(await self._next_prompt(budget, decision, earlier))
             raise
 
     async def _call(self, prompt: Context) -> Draft:
-        if not prompt.messages:
+        if not (prompt.messages or prompt.is_unchanged):
             raise NothingToAnswer
         if self._request.fields.is_streamed and not self._rules.only_observes:
             await self._guard_stream(prompt)
@@ -176,7 +183,10 @@ class GatewayCall:
 
     async def _next_prompt(self, budget: int, decision: Decision, earlier: Draft | None) -> Context:
         repeated = reply_text(earlier.reply.messages) if earlier and decision.hides_reply else None
-        return await self._turn.next_prompt(budget, decision.advice, decision.leave_out_turn_ids, repeated)
+        advice, fields = decision.advice, self._request.fields
+        if fields.is_chained or fields.may_start_chain:
+            self._calls.advice, advice = advice, None
+        return await self._turn.next_prompt(budget, advice, decision.leave_out_turn_ids, repeated)
 
     async def _commit(self, draft: Draft, on_echo: OnEcho, stop_message: str | None = None) -> None:
         """What can't be read is delivered all the same, and fails its turn."""
@@ -196,7 +206,23 @@ class GatewayCall:
             if not self._rules.passes_in_outage:
                 raise
             self._mark_unrecorded()
+            return delivery.send()
+        await self._deliver(delivery)
+
+    async def _deliver(self, delivery: Delivery) -> None:
+        """The next request may name the reply's ids as soon as the client has them."""
+        try:
+            await self._save_ids(delivery.reply)
+        except StorageUnavailable:
+            if not self._rules.passes_in_outage:
+                raise
         delivery.send()
+
+    async def _end_with(self, reply: Reply) -> None:
+        await self._deliver(Delivery(reply, partial(self._response.end_with, reply)))
+
+    async def _save_ids(self, reply: Reply) -> None:
+        await save_ids(self._request, self._turn.stored, reply, self._calls.last_reply)
 
     async def _observe(self, finding: Awaitable[None] | None = None) -> None:
         """The provider is called at once, and nothing that goes wrong in recording reaches the client."""
@@ -207,9 +233,9 @@ class GatewayCall:
             draft = await self._calls.as_sent(partial(asyncio.wait, [opening], timeout=_HEADERS_WAIT_SECONDS))
         finally:
             is_recordable = await opening
-        if is_recordable and not (self._turn.stored and self._turn.stored.replayed):
-            await self._recorded(self._commit(draft, "flag"))
-        self._calls.delivery_of(draft).send()
+        is_new = is_recordable and not (self._turn.stored and self._turn.stored.replayed)
+        if not (is_new and await self._recorded(self._commit(draft, "flag"))):
+            await self._deliver(self._calls.delivery_of(draft))
 
     async def _open_to_observe(self, finding: Awaitable[None] | None) -> None:
         if finding:
@@ -235,7 +261,7 @@ class GatewayCall:
     async def _replay(self) -> None:
         reply = await self._turn.stored_reply()
         self._response.headers["Idempotent-Replayed"] = "true"
-        self._response.end_with(reply)
+        await self._end_with(reply)
 
     async def _forget(self) -> None:
         request = self._request
@@ -244,11 +270,14 @@ class GatewayCall:
         self._response.headers |= {"X-Echo": "none", "X-Echo-Attempts": "0"}
         if written.replayed:
             self._response.headers["Idempotent-Replayed"] = "true"
-        self._response.end_with(request.protocol.own_reply(FORGOTTEN_REPLY, request.fields.model))
+        await self._end_with(request.protocol.own_reply(FORGOTTEN_REPLY, request.fields.model))
 
     async def _fail(self, problem: Problem, reason: str | None = None) -> None:
         try:
             await self._fail_turn(reason or problem.code)
+            if self._calls.last_reply and self._request.fields.conversation_id:
+                with suppress(StorageUnavailable):
+                    await self._save_ids(Reply([], {}))
         finally:
             self._response.fail(problem)
 

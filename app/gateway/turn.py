@@ -14,7 +14,7 @@ from uuid import UUID
 
 import structlog
 
-from app.context.schemas import Context
+from app.context.schemas import Context, Report
 from app.errors import Problem, StorageUnavailable
 from app.gateway.errors import TurnInterrupted
 from app.gateway.protocols.base import Reply
@@ -50,6 +50,7 @@ class GatewayTurn:
     _stem: bytes
     _submitted: TurnRequest
     _routing: Routing
+    _may_fork: bool
 
     def __init__(self, services: Services, request: GatewayRequest) -> None:
         self._services = services
@@ -74,9 +75,13 @@ class GatewayTurn:
         """`stored` becomes an open turn with its lease and prompt, or a completed one that is `replayed`."""
         request = self._request
         self._prepare(has_commands=has_commands)
-        self._submitted.context = request.context_request(budget)
+        self._submitted.context = None if request.fields.is_chained else request.context_request(budget)
         shares_calls = bool(request.ref or request.key or request.is_marked_retry)
         self.stored = await (self._open_or_join() if shares_calls else self._submit_as_new())
+        if self.stored.replayed and request.repeats_only_to_retry and self._kept().get("is_partial"):
+            self.stored = await self._submit_as_new()  # it is that reply which Codex wants replaced
+        if request.fields.is_chained:
+            self.stored.context = Context(request.fields.messages, 0, budget, Report(), is_unchanged=True)
 
     async def open_if_free(self) -> None:
         """For a request that waits for nobody. If its thread is busy, `complete` records it whole."""
@@ -87,6 +92,8 @@ class GatewayTurn:
     async def next_prompt(
         self, budget: int, advice: str | None, without_replies_of: Collection[str], without_text: str | None
     ) -> Context:
+        if self._request.fields.is_chained and self.opened.context:
+            return self.opened.context
         return await self._services.previews.next_draft(
             self.opened,
             self._submitted,
@@ -120,7 +127,7 @@ class GatewayTurn:
 
     async def complete(self, reply: Reply, drafted: Drafted, attempts: int) -> None:
         """The reply is paid for, so it waits out a short outage of the database."""
-        kept: Json = {"reply": reply.envelope, "attempts": attempts}
+        kept: Json = {**self._to_keep(reply), "attempts": attempts}
         if drafted.stopped:
             kept["stopped"] = drafted.stopped.kind
         deadline = monotonic() + self._services.settings.gateway_lease_seconds
@@ -152,7 +159,9 @@ class GatewayTurn:
         if not turn.body.output:
             raise TurnInterrupted
         messages = await with_images(self._services.database, turn.session.id, turn.body.output)
-        return Reply(messages, self._kept().get("reply") or {}, model=turn.body.details.get("model"))
+        kept, body = self._kept(), self._request.body
+        envelope = (kept.get("reply") or {}) | {name: body.get(name) for name in kept.get("repeats", ())}
+        return Reply(messages, envelope, model=turn.body.details.get("model"), held_as=kept.get("held_as"))
 
     def headers(self) -> dict[str, str]:
         """What is known of the turn by now."""
@@ -174,23 +183,37 @@ class GatewayTurn:
             self._services.history, tenant, user_id, messages, key=request.key, retry_of=retry_of
         )
 
+    def _to_keep(self, reply: Reply) -> Json:
+        request = self._request
+        repeats = [
+            name
+            for name in request.protocol.repeated_fields
+            if reply.envelope.get(name) and request.body.get(name)
+        ]
+        facts = {"repeats": repeats, "held_as": reply.held_as, "is_partial": reply.is_partial}
+        envelope = reply.envelope | dict.fromkeys(repeats)
+        return {"reply": envelope} | {name: value for name, value in facts.items() if value}
+
     def _kept(self) -> Json:
         return self.opened.body.details.get(_DETAIL) or {}
 
     def _prepare(self, *, has_commands: bool, waits: bool = True) -> None:
         request, options = self._request, self._request.options
-        messages = request.fields.messages
+        messages, is_chained = request.fields.messages, request.fields.is_chained
+        # A second request that goes on from one reply starts a thread of its own, and waits for nobody.
+        self._may_fork = waits and is_chained and request.parent_id is not None and not options.on_busy
         self._routing = Routing(
             is_inferred=request.ref is None,
             waits_for="session" if options.on_busy and waits else "thread",
             has_commands=has_commands,
         )
         self._submitted = TurnRequest.model_construct(
-            input=messages if request.has_full_history else without_system(messages),
-            history=options.history,
+            input=messages if request.has_full_history and not is_chained else without_system(messages),
+            history="new" if request.parent_id else options.history,
+            parent_id=request.parent_id,
             thread=options.thread,
             user_id=options.user_id,
-            on_busy=(options.on_busy or "wait") if waits else "reject",
+            on_busy=(options.on_busy or "wait") if waits and not self._may_fork else "reject",
             lease_seconds=self._services.settings.gateway_lease_seconds,
             model=request.fields.model,
         )
@@ -228,6 +251,11 @@ class GatewayTurn:
         )
         try:
             return await submit(self.session.ref)
+        except SessionBusy:
+            if not self._may_fork:
+                raise
+            self._submitted.history, self._submitted.parent_id, self._submitted.on_busy = "full", None, "wait"
+            return await submit(self.session.ref)
         except NotContinued:
             self.session = await self._services.history.session(await self._inferred([]))
             return await submit(self.session.ref)
@@ -248,7 +276,7 @@ class GatewayTurn:
         )
         if twin is None:
             return first
-        is_retry = request.is_marked_retry
+        is_retry = request.is_marked_retry or request.repeats_only_to_retry
         is_same_turn = {
             "PROCESSING": joins_twins,
             "FAILED": is_retry or twin.is_latest,

@@ -1,5 +1,6 @@
 """A turn's whole row, less its body."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from operator import attrgetter
@@ -78,6 +79,14 @@ async def find_row(executor: Executor, conversation_id: int, turn_id: UUID) -> T
         turn_id,
     )
     return TurnRow(**record) if record else None
+
+
+async def find_rows(executor: Executor, turn_ids: Collection[UUID]) -> list[TurnRow]:
+    """Of any session, so the ids must not be a caller's."""
+    records = await executor.fetch(
+        f"SELECT {ROW_COLUMNS} FROM conversation_turns WHERE id = ANY($1)", list(turn_ids)
+    )
+    return [TurnRow(**record) for record in records]
 
 
 async def require_row(executor: Executor, conversation_id: int, turn_id: UUID) -> TurnRow:

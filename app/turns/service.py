@@ -58,7 +58,8 @@ class TurnRecorder:
         """`key` is the caller's Idempotency-Key, or the stored digest of one."""
         database = self._history.database
         digests = await database.digests()
-        content = request_content(request)
+        # The gateway works out the parent itself, and for a retry it may find another.
+        content = request_content(request.model_copy(update={"parent_id": None}) if routing else request)
         wait_seconds = request.wait_seconds if request.on_busy == "wait" else 0
         waiter = Waiter(database, wait_seconds, self._settings.max_waiters_per_session, is_abandoned)
         submission = Submission(

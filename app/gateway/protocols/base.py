@@ -33,7 +33,7 @@ class Fields:
     session_id: str | None = None
     takes_plain_text: bool = True  # false if the caller's code expects a tool call or a format
     has_one_reply: bool = True
-    is_answered_now: bool = True  # false for a request that the provider only queues
+    is_recordable: bool = True  # false for one that holds no message, or that the provider only queues
     # With either of these, the provider holds the history and `messages` are only what is new.
     previous_id: str | None = None
     conversation_id: str | None = None
@@ -179,3 +179,8 @@ def object_in(data: bytes) -> Json | None:
         if isinstance(value := codec.parse(data), dict):
             return value
     return None
+
+
+def joined_text(pieces: Sequence[str]) -> str:
+    """A character outside the BMP may arrive as two escapes in two events."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from app.gateway.protocols.base import joined_text
 from app.messages.parts import Json
 
 # Servers repeat these in every delta, where all other text continues.
@@ -143,8 +144,7 @@ def _part(whole: Json, key: str, kind: type) -> Any:
 
 def _joined(value: Any) -> Any:
     if isinstance(value, _Text):
-        # A character outside the BMP may arrive as two escapes in two chunks.
-        return "".join(value).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return joined_text(value)
     if isinstance(value, dict):
         return {key: _joined(item) for key, item in value.items()}
     return [_joined(item) for item in value] if isinstance(value, list) else value

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from app.messages.dialects.base import objects_in
+from app.messages.dialects.base import objects_in, without
+from app.messages.model import Message
 from app.messages.parts import Json
 
 _STORED_OBJECTS = ("file_id", "file_ids", "vector_store_ids", "container", "container_id")
@@ -40,6 +41,21 @@ def ids_in_reply(body: Any) -> set[str]:
         holders += [message.get("audio") for message in messages] if "choices" in body else [body]
         found.update(_ids(holders))
     return found
+
+
+def item_id(message: Message) -> str | None:
+    return next(iter(_ids(message.raw)), None)
+
+
+def is_reference(message: Message) -> bool:
+    return message.raw.get("type") == "item_reference"
+
+
+def standing_alone(message: Message) -> list[Message]:
+    """What can be sent of an item whose id the provider does not know: its words or its call, if any."""
+    if message.calls:
+        return [Message(without(message.raw, ("id",)))]
+    return [Message.of(message.role, message.text)] if message.text else []
 
 
 def _brings_content(item: Json) -> bool:
