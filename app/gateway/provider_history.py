@@ -75,7 +75,7 @@ async def save_ids(
             ids[conversation] = owed or unsent
     ref = turn.session.ref if turn else request.ref
     is_replay = turn is not None and turn.replayed
-    await request.ids.save(ids, ref and ref.session_id, turn and turn.row.id, replaces=not is_replay)
+    await request.ids.save(ids, ref and ref.session_id, turn.row.id if turn else None, replaces=not is_replay)
 
 
 def _conversation_key(request: GatewayRequest) -> str | None:
@@ -175,5 +175,5 @@ async def _last_turns(
             break
         body = await services.history.body(turn)
         messages[:0] = [*body.input, *(alone for each in body.output for alone in standing_alone(each))]
-        turn = turn.parent_id and await find_row(services.database, session.id, turn.parent_id)
+        turn = await find_row(services.database, session.id, turn.parent_id) if turn.parent_id else None
     return await with_images(services.database, session.id, messages)

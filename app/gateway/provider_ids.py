@@ -72,7 +72,7 @@ class ProviderIds:
         async def write() -> None:
             digests = await self._database.digests()
             rows = {
-                digests.of(name): mismatch and codec.encode(mismatch.model_dump())
+                digests.of(name): codec.encode(dict(mismatch)) if mismatch else None
                 for name, mismatch in mismatches.items()
             }
             await save_ids(self._database, self._caller.tenant, session_id, turn_id, rows, replaces=replaces)
