@@ -32,7 +32,7 @@ lint: $(VENV)/.bench  ## Check style, types and import layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench  ## Measure speed: make bench DATA=FOLDER
+bench: $(VENV)/.bench .peers/.installed  ## Measure speed: make bench DATA=FOLDER
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(ARGS)
 
 chaos: $(VENV)/.dev  ## Run the fault suite
@@ -68,4 +68,12 @@ $(VENV)/.clients: $(VENV)/.dev
 	@command -v npm >/dev/null || { echo "opencode and Codex are installed with npm. Install Node.js first."; exit 1; }
 	@mkdir -p .clients && cp $< .clients/
 	npm install --prefix .clients --no-package-lock --no-audit --no-fund
+	@touch $@
+
+# The proxies that the benchmark compares with. LiteLLM pins its dependencies, so it has an environment of its own.
+.peers/.installed: $(VENV)/.created
+	@command -v npm >/dev/null || { echo "Portkey's gateway is installed with npm. Install Node.js first."; exit 1; }
+	$(BIN)/python -m venv .peers/venv
+	.peers/venv/bin/python -m pip install -qq --disable-pip-version-check 'litellm[proxy]==1.108.22'
+	npm install --prefix .peers --no-package-lock --no-audit --no-fund --ignore-scripts @portkey-ai/gateway@1.15.2
 	@touch $@

@@ -1,4 +1,4 @@
-"""Measures Antiecho's speed beside a bare insert and two peers, in one run. Linux only."""
+"""Measures Antiecho's speed beside a bare insert, two proxies and two stores, in one run. Linux only."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,18 +9,21 @@ import aiohttp
 import asyncpg
 
 from benchmarks import data
-from benchmarks.speed import growth, indexing, streaming, writes
+from benchmarks.speed import growth, indexing, proxies, writes
 from benchmarks.speed.corpus import Corpus
 from benchmarks.speed.plot import save_plot
 from benchmarks.speed.results import Results
 from benchmarks.speed.rig import Rig, started
 from tests.support.servers import Api, Servers
-from tests.support.upstream import ScriptedUpstream
 
 _PARTS: dict[str, Callable[[Rig, Results], Awaitable[None]]] = {
     "latency": writes.record_latency,
     "throughput": writes.throughput,
-    "gateway": streaming.first_token,
+    "gateway": proxies.chats,
+    "agent": proxies.agent_runs,
+    "calls": proxies.calls_a_second,
+    "streams": proxies.many_streams,
+    "large": proxies.large_results,
     "worker": indexing.worker_rate,
     "growth": growth.growth,
     "huge-indexed": partial(growth.huge_session, is_indexed=True),
@@ -34,12 +37,15 @@ async def measure(
 ) -> Results:
     results = Results()
     sql = await asyncpg.connect(database_url)
-    async with aiohttp.ClientSession(raise_for_status=True, timeout=aiohttp.ClientTimeout(600)) as http:
-        with ScriptedUpstream() as upstream:
-            rig = Rig(servers, upstream, http, corpus, database_url, sql, floor)
-            for name, run in _PARTS.items():
-                if name in parts:
-                    await run(rig, results)
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+        raise_for_status=True,
+        timeout=aiohttp.ClientTimeout(600),
+    ) as http:
+        rig = Rig(servers, http, corpus, database_url, sql, floor)
+        for name, run in _PARTS.items():
+            if name in parts:
+                await run(rig, results)
     await sql.close()
     return results
 

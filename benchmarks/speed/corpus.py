@@ -1,11 +1,12 @@
 """Real text: one part fills the sessions, and another, which they have not seen, is measured."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, Self
 
+from app.messages.model import Message
 from app.messages.parts import Json
 from benchmarks.data import read_rows, split_run
 
@@ -17,16 +18,20 @@ class Corpus:
     filler: list[Exchange]
     chat: list[Exchange]
     support: list[Exchange]
+    tool_output: Iterator[str]
+    """The characters of coding agents' tool results, round and round."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         chats = [_answered(row["messages"]) for row in read_rows(folder, "long_chats.jsonl")]
         runs = [split_run(row["messages"]) for row in read_rows(folder, "support_runs.jsonl")]
+        steps = [Message(raw) for row in read_rows(folder, "coding_runs.jsonl") for raw in row["messages"]]
         half = len(chats) // 2
         return cls(
             filler=[turn for chat in chats[:half] for turn in chat],
             chat=[turn for chat in chats[half:] for turn in chat],
             support=[turn for run in runs for turn in run],
+            tool_output=cycle("\n".join(step.text for step in steps if step.role == "tool")),
         )
 
     def history(self, turns: int) -> list[Exchange]:

@@ -14,7 +14,6 @@ from benchmarks.speed.client import Session
 from benchmarks.speed.corpus import Corpus
 from tests.support.servers import Api, Servers, clean_env, free_port
 from tests.support.sessions import eventually
-from tests.support.upstream import ScriptedUpstream
 
 _CATCH_UP_SECONDS = 3600
 
@@ -22,7 +21,6 @@ _CATCH_UP_SECONDS = 3600
 @dataclass
 class Rig:
     servers: Servers
-    upstream: ScriptedUpstream
     http: aiohttp.ClientSession
     corpus: Corpus
     database_url: str
@@ -31,7 +29,7 @@ class Rig:
 
     @property
     def env(self) -> dict[str, str]:
-        env: dict[str, str] = self.servers.env(self.database_url, ANTIECHO_UPSTREAM_URL=self.upstream.url)
+        env: dict[str, str] = self.servers.env(self.database_url)
         return env
 
     def session(self, api: Api, session_id: str | None = None) -> Session:
@@ -44,9 +42,9 @@ class Rig:
         await eventually(is_idle, _CATCH_UP_SECONDS)
 
     @asynccontextmanager
-    async def api(self) -> AsyncIterator[Api]:
+    async def api(self, **env: str) -> AsyncIterator[Api]:
         """A new process for each measure, so that no cache has seen its text."""
-        api = self.servers.api(self.env)
+        api = self.servers.api(self.env | env)
 
         async def has_model() -> bool:
             async with self.http.get(api.url + "/readyz") as response:
@@ -77,25 +75,25 @@ def started(servers: Servers) -> Iterator[tuple[str, Api]]:
     """A migrated database, and the floor."""
     database_url = servers.create_database()
     migrate(database_url)
+    command = uvicorn_command("floor")
+    with serving(servers, "floor", command, "/readyz", FLOOR_DATABASE_URL=servers.create_database()) as floor:
+        yield database_url, floor
+
+
+def uvicorn_command(module: str) -> list[str]:
+    options = ["--port={port}", "--no-access-log", "--timeout-keep-alive=600"]
+    return [sys.executable, "-m", "uvicorn", f"benchmarks.speed.{module}:app", *options]
+
+
+@contextmanager
+def serving(servers: Servers, name: str, command: list[str], ready_path: str, **env: str) -> Iterator[Api]:
+    """Any HTTP server, on a free port that takes the place of `{port}` in its command."""
     port = str(free_port())
-    command = [
-        sys.executable,
-        "-m",
-        "uvicorn",
-        "benchmarks.speed.floor:app",
-        "--port",
-        port,
-        "--no-access-log",
-    ]
-    floor = Api(
-        "floor",
-        command,
-        clean_env(FLOOR_DATABASE_URL=servers.create_database()),
-        servers.folder / "floor.log",
-    )
-    floor.url = f"http://127.0.0.1:{port}"
-    floor.start()
+    command = [part.replace("{port}", port) for part in command]
+    server = Api(name, command, clean_env(**env), servers.folder / f"{name}.log")
+    server.url = f"http://127.0.0.1:{port}"
+    server.start()
     try:
-        yield database_url, floor.wait_ready()
+        yield server.wait_ready(ready_path)
     finally:
-        floor.stop()
+        server.stop()
