@@ -82,8 +82,10 @@ async def _targets(rig: Rig, *peers: str) -> AsyncIterator[dict[str, Target]]:
                 "--host=127.0.0.1",
                 "--port={port}",
             ]
-            server = start("litellm", command, "/health/liveliness", LITELLM_LOCAL_MODEL_COST_MAP="True")
-            targets["LiteLLM"] = Target(rig.http, running.enter_context(server))
+            key = f"sk-{uuid4().hex}"
+            env = {"LITELLM_MASTER_KEY": key, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+            server = running.enter_context(start("litellm", command, "/health/liveliness", **env))
+            targets["LiteLLM"] = Target(rig.http, server, {"Authorization": f"Bearer {key}"})
         if "Portkey" in peers:
             program = f"{_PEERS}/node_modules/@portkey-ai/gateway/build/start-server.js"
             command = ["node", "--import", _ON_LOOPBACK, program, "--port={port}", "--headless"]
