@@ -2,12 +2,20 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _INLINE_BYTES = 64 * 1024
+_HUGE_BYTES = 4 * 1024 * 1024
+# Huge texts take turns, so that they fill neither the threads that other requests need, nor the memory.
+_HUGE_WORK = ThreadPoolExecutor(1, "huge")
 
 
 async def run_sized(size: int, work: Callable[[], T]) -> T:
-    return work() if size <= _INLINE_BYTES else await asyncio.to_thread(work)
+    if size <= _INLINE_BYTES:
+        return work()
+    threads = _HUGE_WORK if size > _HUGE_BYTES else None
+    return await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, work)

@@ -60,7 +60,7 @@ class ContextRequest(RequestModel):
         default=None, description="For another draft: joins the last user message or tool result."
     )
     leave_out_replies_of: list[Annotated[UUID, Field(strict=False)]] = Field(
-        default_factory=list, max_length=1000, description="For another draft: turns whose replies to omit."
+        default=[], max_length=1000, description="For another draft: turns whose replies to omit."
     )
 
 

@@ -30,13 +30,15 @@ class Message:
     leaves a marker. `codec` writes a message as its raw value.
     """
 
-    __slots__ = ("_dialect", "_parts", "_raw")
+    __slots__ = ("_dialect", "_parts", "_raw", "role")
 
     def __init__(self, raw: Json, dialect: Dialect | None = None) -> None:
         """For JSON that is known to be a message. For anything from outside, use `parse`."""
         self._raw = raw
         self._dialect = dialect or dialect_of(raw)
         self._parts: tuple[Part, ...] | None = None
+        self.role: Role = self._dialect.role(raw)
+        """`tool` for whatever holds a tool's result, and `assistant` for calls and reasoning."""
 
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":
@@ -66,11 +68,6 @@ class Message:
     @property
     def raw(self) -> Json:
         return self._raw
-
-    @property
-    def role(self) -> Role:
-        """`tool` for whatever holds a tool's result, and `assistant` for calls and reasoning."""
-        return self._dialect.role(self._raw)
 
     @property
     def parts(self) -> tuple[Part, ...]:

@@ -59,7 +59,8 @@ class Database:
         """Nothing resets a connection between loans, so leave no session state on one."""
         pool = self._pool or await self._open_pool()
         try:
-            lent = await pool.acquire(timeout=self._settings.pool_wait_seconds)
+            async with asyncio.timeout(self._settings.pool_wait_seconds):  # the pool's own costs a task
+                lent = await pool.acquire()
         except TimeoutError:
             raise StorageUnavailable(
                 "No database connection came free in time. Retry with the same Idempotency-Key; "
