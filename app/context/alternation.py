@@ -63,12 +63,16 @@ def _can_join(before: Entry, after: Entry) -> bool:
     )
 
 
+def advice_note(advice: str) -> str:
+    return f"[Note to the assistant: {advice}]"
+
+
 def with_advice(messages: list[Message], advice: str) -> list[Message]:
     """Joins the last user message or tool result, since strict providers refuse an extra user message.
 
     It stands alone only if nothing can hold it, as after the screenshot that answers a computer call.
     """
-    note = f"[Note to the assistant: {advice}]"
+    note = advice_note(advice)
     given = (n for n in reversed(range(len(messages))) if messages[n].role in ("user", "tool"))
     last = next(given, None)
     if last is None or not messages[last].takes_text:

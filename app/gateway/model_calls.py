@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from app.context.alternation import advice_note
 from app.gateway.protocols.base import Holds, Reply, object_in
 from app.gateway.provider_history import unanswered
 from app.gateway.response import GatewayResponse
@@ -70,7 +71,7 @@ class ModelCalls:
             messages = unanswered(self.last_reply)
         body = None if messages is None else self._protocol.with_messages(request.body, messages)
         if self.advice:
-            body = self._protocol.with_advice(body or request.body, self.advice)
+            body = self._protocol.with_advice(body or request.body, advice_note(self.advice))
         if request.fields.is_streamed and (asking := self._protocol.asking_for_usage(body or request.body)):
             try:
                 return await self._call(asking, hides_usage=True)

@@ -61,11 +61,7 @@ async def save_ids(
     ids: dict[str, Mismatch | None] = dict.fromkeys(await request.ids.produced_by(body))
     withheld = [*reply.withheld_items, *(() if reply.held_as else map(item_id, reply.messages))]
     ids |= {name: Mismatch() for name in withheld if name}
-    unsent = Mismatch(
-        previous_id=request.fields.previous_id,
-        unsent_turns=request.mismatch.unsent_turns + 1,
-        unanswered=request.mismatch.unanswered,
-    )
+    unsent = _unsent(request) if turn and turn.row.status == "COMPLETED" else Mismatch()
     if (own_id := str(reply.envelope.get("id"))) in ids and own_id != reply.held_as:
         ids[own_id] = Mismatch(previous_id=reply.held_as) if reply.held_as else unsent
     if conversation := _conversation_key(request):
@@ -76,6 +72,12 @@ async def save_ids(
     ref = turn.session.ref if turn else request.ref
     is_replay = turn is not None and turn.replayed
     await request.ids.save(ids, ref and ref.session_id, turn.row.id if turn else None, replaces=not is_replay)
+
+
+def _unsent(request: GatewayRequest) -> Mismatch:
+    """What the provider lacks if this request's turn does not reach it either."""
+    lacking = {"previous_id": request.fields.previous_id, "unsent_turns": request.mismatch.unsent_turns + 1}
+    return request.mismatch.model_copy(update=lacking)
 
 
 def _conversation_key(request: GatewayRequest) -> str | None:

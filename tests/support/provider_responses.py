@@ -4,7 +4,7 @@ from tests.support.provider_rules import Refused, halves, new_id, signature, wor
 
 USAGE = {
     "input_tokens": 100,
-    "input_tokens_details": {"cached_tokens": 0},
+    "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
     "output_tokens": 10,
     "output_tokens_details": {"reasoning_tokens": 0},
     "total_tokens": 110,
