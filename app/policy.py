@@ -1,4 +1,4 @@
-"""What a session may tune: the server's defaults, overridden key by key."""
+"""What can be tuned: the server's defaults, overridden key by key by a tenant, and then by a session."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -16,6 +16,7 @@ RetentionDays = Annotated[int, Field(ge=0, le=_TEN_YEARS_DAYS)]
 
 Mode = Literal["enforce", "observe"]
 EchoKind = Literal["exact", "near", "tool_loop", "self_repeat", "no_progress", "parrot", "repeated_question"]
+CapKind = Literal["max_steps", "max_cost_cents"]
 Action = Literal["flag", "regenerate", "stop"]
 
 _DEFAULT_ACTIONS: dict[EchoKind, Action] = {"tool_loop": "stop", "repeated_question": "flag"}
@@ -27,6 +28,8 @@ class Policy(BaseModel):
     mode: Mode = "enforce"
     on_outage: Literal["refuse", "pass"] = "refuse"
     commands: bool = True
+    max_steps: int | None = Field(None, ge=1, le=1_000_000)
+    max_cost_cents: float | None = Field(None, ge=0, le=1e12)
 
     actions: dict[EchoKind, Action] = _DEFAULT_ACTIONS
     stop_message: Annotated[str, Field(min_length=1, max_length=4000, pattern=r"^[^\x00]*$")] | None = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from app.api import admin, branches, context, monitoring, retention, search, sessions, transfer, turns
+from app.api import admin, branches, context, events, monitoring, retention, search, sessions, transfer, turns
 from app.console import routes as console
 from app.gateway import routes as gateway
 from app.logs import configure_logging
@@ -27,6 +27,7 @@ _FRONT_DOORS = (
     search,
     gateway,
     sessions,
+    events,
     branches,
     retention,
     transfer,

@@ -36,7 +36,9 @@ class Services:
         self.nudger = Nudger(settings)
         self.redis = RedisLink(settings)
         self.locks = MemoryLockService(settings, self.redis)
-        self.writer = SessionWriter(self.history, self.locks, self.nudger)
+        self.writer = SessionWriter(
+            self.history, self.locks, self.nudger, sends_webhooks=bool(settings.webhook_url)
+        )
         self.echoes = ResponseDeduplicationMiddleware(self.history, self.embeddings)
         self.recall = Recall(self.history, self.embeddings)
         self.contexts = ContextWindowManager(self.database, self.history, self.recall)

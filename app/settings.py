@@ -4,13 +4,23 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    HttpUrl,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from app.errors import SetupError
 from app.policy import Policy
 
 ENV_PREFIX = "ANTIECHO_"
+
+_WEBHOOK_SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3}={0,2})?")
 
 
 class Settings(BaseSettings):
@@ -51,6 +61,9 @@ class Settings(BaseSettings):
     )
     summary_model: str | None = None
 
+    webhook_url: HttpUrl | None = Field(None, repr=False)
+    webhook_secret: SecretStr | None = Field(None, validate_default=True)
+
     embedding_backend: Literal["onnx", "sentence-transformers"] = "onnx"
     embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -76,6 +89,14 @@ class Settings(BaseSettings):
     def _header_names(cls, value: object) -> object:
         """As a JSON list, or separated by commas."""
         return re.findall(r"[\w.-]+", value) if isinstance(value, str) else value
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _can_sign(cls, secret: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        text = secret.get_secret_value() if secret else ""
+        if info.data.get("webhook_url") and not _WEBHOOK_SECRET.fullmatch(text):
+            raise ValueError("webhooks need a secret in base64, such as `openssl rand -base64 32` prints")
+        return secret
 
     @model_validator(mode="after")
     def _default_summary_model(self) -> Self:

@@ -12,6 +12,7 @@ from app.jobs.runner import JobRunner
 from app.retention.cleanup import queue_due_work
 from app.services import Services
 from app.settings import Settings
+from app.storage.repositories import statistics
 from workers.handlers import handlers_for
 
 SWEEP_TASK = "antiecho.sweep"
@@ -34,6 +35,7 @@ class _Process:
         try:
             if sweep:
                 await queue_due_work(self._services.database)
+                await statistics.merge(self._services.database)
             if await self._jobs.drain(_DRAIN_SECONDS):
                 await self._services.nudger.send()
         except StorageUnavailable as error:
@@ -52,5 +54,5 @@ def register_tasks(celery: Celery, settings: Settings) -> None:
 
     @celery.task(name=SWEEP_TASK)
     def sweep() -> None:
-        """Also queues what time alone makes due: expired forgets, and the daily cleanup."""
+        """Also merges the statistics, and queues what time makes due: expired forgets and the cleanup."""
         process().loop.run(process().drain(sweep=True))

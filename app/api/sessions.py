@@ -2,32 +2,39 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import Query, Request, Response
-from pydantic import Field
 
-from app.messages.fields import JsonObject, RequestModel
 from app.sessions import service
-from app.sessions.schemas import SessionItem, SessionJson
-from app.storage.paging import Page, Paging
+from app.sessions.schemas import PolicyJson, PolicyPatch, SessionItem, SessionJson, SessionQuery
+from app.storage.paging import Page
 from app.storage.repositories.overviews import TenantTotals, tenant_totals
 from app.web.calls import Reading, Writing, caller_of, services_of
+from app.web.errors import AdminKeyRequired
 from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router
 
 router = json_router("Sessions", prefix="/api")
 
 
-class SessionPaging(Paging):
-    search: str = Field("", max_length=255, pattern=r"^[^\x00]*$", description="Part of a session's id.")
-
-
-class SessionPatch(RequestModel):
-    policy: JsonObject = Field(description="Keys to override. A null takes one back to the server's default.")
-
-
 @router.get("/sessions", response_model=Page[SessionItem])
-async def list_sessions(request: Request, paging: Annotated[SessionPaging, Query()]) -> Response:
+async def list_sessions(request: Request, query: Annotated[SessionQuery, Query()]) -> Response:
     history, tenant = services_of(request).history, caller_of(request).tenant
-    return JsonResponse(await service.list_sessions(history, tenant, paging, paging.search))
+    return JsonResponse(await service.list_sessions(history, tenant, query))
+
+
+@router.get("/policy", response_model=PolicyJson)
+async def get_tenant_policy(request: Request) -> Response:
+    """What holds for each of the tenant's sessions, unless it sets a key itself."""
+    history, tenant = services_of(request).history, caller_of(request).tenant
+    return JsonResponse(await service.get_tenant_policy(history, tenant))
+
+
+@router.patch("/policy", response_model=PolicyJson)
+async def set_tenant_policy(request: Request, body: PolicyPatch) -> Response:
+    """Overrides the server's policy for the tenant. Needs an admin key."""
+    history, caller = services_of(request).history, caller_of(request)
+    if not caller.is_admin:
+        raise AdminKeyRequired
+    return JsonResponse(await service.set_tenant_policy(history, caller.tenant, body.policy))
 
 
 @router.get("/totals", response_model=TenantTotals)
@@ -42,8 +49,8 @@ async def get_session(call: Reading) -> Response:
 
 
 @router.patch("/sessions/{sid}", response_model=SessionJson)
-async def set_policy(call: Writing, body: SessionPatch) -> Response:
-    """Overrides the server's policy for this session, and creates the session if need be."""
+async def set_policy(call: Writing, body: PolicyPatch) -> Response:
+    """Overrides the tenant's policy for this session, and creates the session if need be."""
     operation = partial(service.set_policy, overrides=service.checked_overrides(body.policy))
     written = await call.services.writer.write(
         call.ref, operation, call.retry("policy", body.policy), create=True

@@ -10,7 +10,7 @@ from app.policy import Policy
 
 MOST_DRAFTS = 3
 
-_ABOUT_CALLS = ("tool_loop", "no_progress")
+ABOUT_CALLS = ("tool_loop", "no_progress")
 
 
 class Decision(BaseModel):
@@ -35,7 +35,7 @@ def decide(verdicts: Sequence[Verdict], policy: Policy) -> Decision:
     if len(verdicts) < MOST_DRAFTS - 1:
         return Decision(action="ask_again", advice=verdict.advice)
     # Models copy what they see, so the last draft does not see the reply that was repeated.
-    texts = [each for each in verdicts if each.kind not in _ABOUT_CALLS]
+    texts = [each for each in verdicts if each.kind not in ABOUT_CALLS]
     repeated = dict.fromkeys(match.turn_id for each in texts for match in each.matches)
     return Decision(
         action="ask_again", advice=verdict.advice, leave_out_turn_ids=list(repeated), hides_reply=bool(texts)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
+from app.echo.allowances import excused_if_allowed
 from app.echo.detector import NEAR_WINDOW_REPLIES, EchoCheck, turns_needed
 from app.echo.exchange import Exchange
 from app.echo.schemas import Verdict
@@ -42,7 +43,10 @@ class ResponseDeduplicationMiddleware:
         if check.texts_to_embed:
             rows = await self._embeddings.embed_cached(check.texts_to_embed)
             vectors = None if rows is None else dict(zip(check.texts_to_embed, rows, strict=True))
-        return Judgement(await run_sized(size, partial(check.verdict, vectors)), reply_hash)
+        verdict = await run_sized(size, partial(check.verdict, vectors))
+        if verdict.is_echo:
+            verdict = await excused_if_allowed(self._history.database, branch.tenant, body.output, verdict)
+        return Judgement(verdict, reply_hash)
 
     async def window(self, branch: Branch, at: datetime, reply_hash: bytes | None = None) -> list[Turn]:
         """The visible turns that a reply may repeat, oldest first."""

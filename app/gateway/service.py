@@ -35,7 +35,7 @@ from app.storage.database import unless_silent
 from app.turns.alignment import FORGOTTEN_REPLY
 from app.turns.commit import Retry
 from app.turns.errors import EchoRejected, LeaseLost
-from app.turns.schemas import Drafted, OnEcho
+from app.turns.schemas import Cap, Drafted, Intervention, OnEcho
 from app.web.errors import InternalError
 
 T = TypeVar("T")
@@ -58,8 +58,11 @@ class GatewayCall:
         self._gate = StreamGate(self._response)
         self._calls = ModelCalls(self._response, self._gate)
         self._turn = GatewayTurn(services, request)
-        self._rules = Rules(request, services.history.last_policy(request.ref), services.windows)
+        self._rules = Rules(
+            request, services.history.last_policy(request.caller.tenant, request.ref), services.windows
+        )
         self._verdicts: list[Verdict] = []  # of the drafts that were withheld
+        self._withheld: list[Draft] = []
         self._attempts = 0
         self._held = ExitStack()
 
@@ -102,7 +105,10 @@ class GatewayCall:
             return await self._pass_unrecorded()
         if turn.opened.replayed:
             return await self._replay()
-        return await self._draft_until_delivered(self._hold_lease())
+        lease = self._hold_lease()
+        if not self._rules.only_observes and (cap := await turn.cap_reached()):
+            return await self._stop_at(cap)
+        return await self._draft_until_delivered(lease)
 
     async def _find(self) -> None:
         if not self._request.caller.is_confirmed:
@@ -128,6 +134,7 @@ class GatewayCall:
                 return await self._commit(draft, "flag" if self._rules.only_flags else "reject")
             except EchoRejected as echo:
                 self._verdicts.append(echo.verdict)
+                self._withheld.append(draft)
                 decision = echo.decision
             is_final = not any(message.calls for message in draft.reply.messages)
             if is_final and self._gate.has_sent_text:
@@ -138,6 +145,13 @@ class GatewayCall:
                 prompt = await self._next_prompt(self._rules.budget(), decision, draft)
         assert draft is not None
         return await self._give_up(draft, decision)
+
+    async def _stop_at(self, cap: Cap) -> None:
+        request = self._request
+        text = self._rules.policy.stop_message or f"I stopped. {cap.reason}"
+        reply = request.protocol.own_reply(text, request.fields.model)
+        await self._stored(self._turn.complete(reply, Drafted(), 0, Intervention(cap=cap)))
+        await self._end_with(reply)
 
     async def _give_up(self, draft: Draft, decision: Decision) -> None:
         """A program that went straight on after a stop message does not read them, so it gets an error."""
@@ -199,7 +213,7 @@ class GatewayCall:
         )
         try:
             if delivery.reply.messages:
-                await self._stored(self._turn.complete(delivery.reply, drafted, self._attempts))
+                await self._stored(self._complete(delivery.reply, drafted, None if stop_message else draft))
             else:
                 await self._fail_turn("upstream_reply_invalid")
         except StorageUnavailable:
@@ -223,6 +237,15 @@ class GatewayCall:
 
     async def _save_ids(self, reply: Reply) -> None:
         await save_ids(self._request, self._turn.stored, reply, self._calls.last_reply)
+
+    async def _complete(self, reply: Reply, drafted: Drafted, delivered: Draft | None) -> None:
+        is_observed = self._rules.only_observes
+        done = Intervention(
+            drafts=[draft.reply.messages for draft in self._withheld if draft is not delivered],
+            cap=await self._turn.cap_reached() if is_observed else None,
+            is_observed=is_observed,
+        )
+        await self._turn.complete(reply, drafted, self._attempts, done)
 
     async def _observe(self, finding: Awaitable[None] | None = None) -> None:
         """The provider is called at once, and nothing that goes wrong in recording reaches the client."""
@@ -282,8 +305,13 @@ class GatewayCall:
             self._response.fail(problem)
 
     async def _fail_turn(self, reason: str) -> None:
+        done = Intervention(
+            drafts=[draft.reply.messages for draft in self._withheld],
+            last_echo=self._verdicts[-1] if self._verdicts else None,
+            is_stop=reason == ToolLoop.code,
+        )
         with suppress(StorageUnavailable):
-            await self._stored(self._turn.fail(reason, self._calls.spend, caught_echo=bool(self._verdicts)))
+            await self._stored(self._turn.fail(reason, self._calls.spend, done))
 
     async def _stored(self, step: Awaitable[None]) -> None:
         """Runs a step that needs the database. A request that may pass does not wait for a silent one."""

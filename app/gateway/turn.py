@@ -16,6 +16,7 @@ import structlog
 
 from app.context.schemas import Context, Report
 from app.errors import Problem, StorageUnavailable
+from app.gateway.caps import cost_cap, step_cap
 from app.gateway.errors import TurnInterrupted
 from app.gateway.protocols.base import Reply
 from app.gateway.request import GatewayRequest
@@ -32,7 +33,16 @@ from app.turns.errors import IdempotencyKeyReused, LeaseLost, SessionBusy, TurnI
 from app.turns.inference import NotContinued, infer_session
 from app.turns.placement import Placement, branch_before, without_system
 from app.turns.reading import TurnResult
-from app.turns.schemas import CompleteRequest, Drafted, FailRequest, Routing, Spend, TurnRequest
+from app.turns.schemas import (
+    Cap,
+    CompleteRequest,
+    Drafted,
+    FailRequest,
+    Intervention,
+    Routing,
+    Spend,
+    TurnRequest,
+)
 
 _DETAIL = "gateway"
 _COUNT_BYTES = 4
@@ -111,6 +121,13 @@ class GatewayTurn:
             session = await self._services.history.session(session.ref, thread=ThreadOf(row.id))
         return await branch_before(self._services.database, session, row)
 
+    async def cap_reached(self) -> Cap | None:
+        session = self.stored.session if self.stored else self.session
+        cap, most = cost_cap(session.policy, session.cost_cents), session.policy.max_steps
+        if cap or most is None or self.stored is None:
+            return cap
+        return await step_cap(self._services.history, await self.branch(), self.stored.body, most)
+
     async def is_circling(self, unfinished: list[Message]) -> bool:
         turn = self.opened
         with suppress(StorageUnavailable):
@@ -125,22 +142,24 @@ class GatewayTurn:
             _DETAIL, {}
         )
 
-    async def complete(self, reply: Reply, drafted: Drafted, attempts: int) -> None:
+    async def complete(self, reply: Reply, drafted: Drafted, attempts: int, done: Intervention) -> None:
         """The reply is paid for, so it waits out a short outage of the database."""
         kept: Json = {**self._to_keep(reply), "attempts": attempts}
         if drafted.stopped:
             kept["stopped"] = drafted.stopped.kind
+        elif done.cap and done.is_capped:
+            kept["stopped"] = done.cap.kind
         deadline = monotonic() + self._services.settings.gateway_lease_seconds
         while True:
             try:
-                self.stored = await self._store({"output": reply.messages, **dict(drafted)}, kept)
+                self.stored = await self._store({"output": reply.messages, **dict(drafted)}, kept, done)
                 return
             except StorageUnavailable:
                 if monotonic() > deadline:
                     raise
                 await asyncio.sleep(_STORE_PAUSE_SECONDS)
 
-    async def fail(self, reason: str, spend: Spend, *, caught_echo: bool = False) -> None:
+    async def fail(self, reason: str, spend: Spend, done: Intervention) -> None:
         if self.stored is None or self.stored.lease_id is None:
             return
         leases, ref, turn_id = self._services.leases, self.stored.session.ref, self.stored.row.id
@@ -149,7 +168,7 @@ class GatewayTurn:
         with suppress(Problem, TimeoutError):  # then the lease runs out by itself
             async with asyncio.timeout(_FAIL_SECONDS):
                 try:
-                    await leases.fail(ref, turn_id, request, caught_echo=caught_echo)
+                    await leases.fail(ref, turn_id, request, done=done)
                 except (LeaseLost, TurnErased):
                     if request.cost_cents:
                         await leases.add_cost(ref, turn_id, request.cost_cents)
@@ -260,13 +279,15 @@ class GatewayTurn:
             self.session = await self._services.history.session(await self._inferred([]))
             return await submit(self.session.ref)
 
-    async def _store(self, fields: Json, kept: Json) -> TurnResult:
+    async def _store(self, fields: Json, kept: Json, done: Intervention) -> TurnResult:
         if (turn := self.stored) is None:
-            self._routing = replace(self._routing, waits_for="nothing")
+            self._routing = replace(self._routing, waits_for="nothing", intervention=done)
             self._submitted = self._submitted.model_copy(update=fields)
             return await self._submit_as_new()
         request = CompleteRequest.model_construct(lease_id=turn.lease_id or "", **fields)
-        return await self._services.leases.complete(turn.session.ref, turn.row.id, request, {_DETAIL: kept})
+        return await self._services.leases.complete(
+            turn.session.ref, turn.row.id, request, {_DETAIL: kept}, done
+        )
 
     async def _made_key(self, *, joins_twins: bool) -> bytes:
         request, database = self._request, self._services.database

@@ -38,6 +38,11 @@ def as_text(value: Any) -> str:
     return _AS_GIVEN.encode(value).encode("utf-8", "backslashreplace").decode()
 
 
+def storable(text: str) -> str:
+    """For a `text` column, which takes no NUL and no lone surrogate."""
+    return text.replace("\0", "\\0").encode("utf-8", "backslashreplace").decode()
+
+
 def canonical(value: Any) -> bytes:
     """The same bytes for the same JSON value, whatever its spacing and key order."""
     return _SORTED.encode(value).encode("ascii")

@@ -28,7 +28,8 @@ async def remove_turn(connection: Connection, session: Session, row: TurnRow) ->
     """Its children, an open one too, join its parent. A head leaves its ignore flags to the new head."""
     await erasure.keep_digests(connection, session.id, row.message_digests)
     await erase_turns(connection, session.id, [row.id], new_parent_id=row.parent_id)
-    await erasure.change_turn_count(connection, session.id, -1)
+    tokens = row.tokens if row.status == "COMPLETED" else 0
+    await erasure.change_size(connection, session.id, turns=-1, tokens=-tokens)
     if session.branch.tip_id == row.id:
         await branches.set_ignore_set(connection, row.parent_id, row.ignore_set_id)
 

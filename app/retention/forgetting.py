@@ -6,7 +6,7 @@ from app.retention.erasing import erase_turns
 from app.retention.errors import ForgetErased, NothingToUndo
 from app.retention.schemas import Forgotten, Restored
 from app.storage.database import Connection
-from app.storage.repositories import erasure, forgets
+from app.storage.repositories import erasure, events, forgets
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session
 from app.turns.reading import timestamp
@@ -22,6 +22,7 @@ async def forget(connection: Connection, session: Session, keep_last: int = 0) -
     hidden = await forgets.hide_turns(connection, session, keep_last, erase_at)
     if hidden or not keep_last:
         await erasure.drop_popped_messages(connection, session.id)
+        await events.drop_opening_drafts(connection, session.id)
     if hidden:
         await enqueue(connection, session.id, *AFTER_A_CHANGE)
     if erase_at <= session.now:

@@ -22,7 +22,7 @@ from app.storage.repositories.users import settle_owner
 from app.storage.rows import TurnRow, new_turn_id
 from app.turns.content import fill_row
 
-_ABOUT_THE_REPLY = ("echo", "gateway")  # the gateway's envelope may quote it, in logprobs
+_ABOUT_THE_REPLY = ("echo", "drafts", "gateway")  # the gateway's envelope may quote it, in logprobs
 
 
 async def pop(
@@ -41,6 +41,7 @@ async def pop(
     else:
         await erasure.keep_digests(connection, session.id, row.message_digests[-1:])
         await _rewrite(connection, session, *rest)
+        await erasure.change_size(connection, session.id, tokens=rest[0].tokens - row.tokens)
     return {"quoted_turn": str(row.id), "content": popped[0]}
 
 
@@ -84,6 +85,7 @@ async def _branch_off(
         await insert_turns(connection, session.id, [(copy, data)])
         await branches.set_head(connection, session.thread_id, head_id)
         await branches.count_copied_turn(connection, session.id)
+        await erasure.change_size(connection, session.id, tokens=copy.tokens)
     await branches.set_ignore_set(connection, head_id, old_head.ignore_set_id)
     await branches.move_open_turn(connection, session.id, old_head.id, head_id)
     await enqueue(connection, session.id, *AFTER_A_CHANGE)

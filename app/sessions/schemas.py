@@ -5,10 +5,11 @@ from pydantic import AfterValidator, Field, model_validator
 from typing_extensions import TypedDict
 
 from app.memory.summaries.service import SummaryJson
-from app.messages.fields import AnyText, RequestModel
+from app.messages.fields import AnyText, JsonObject, RequestModel
 from app.messages.parts import Role
 from app.policy import Name
-from app.storage.repositories.overviews import Totals
+from app.storage.paging import SortedPaging
+from app.storage.repositories.overviews import Sort, Totals
 from app.turns.schemas import Outcome
 
 
@@ -18,9 +19,25 @@ class SessionItem(TypedDict):
     turn_count: int
     head_id: str | None
     archived: bool
+    has_echo: bool
     totals: Totals
     created_at: str
     last_turn_at: str | None
+
+
+class SessionQuery(SortedPaging):
+    search: str = Field("", max_length=255, pattern=r"^[^\x00]*$", description="Part of a session's id.")
+    user_id: Name | None = Field(None, description="Only sessions with a turn of this user.")
+    has_echo: bool | None = Field(None, description="Whether an echo was caught in it, delivered or not.")
+    sort: Sort | None = Field(None, description="Highest first. Default: by creation, in `order`.")
+
+
+class PolicyPatch(RequestModel):
+    policy: JsonObject = Field(description="Keys to override. A null takes one back to the level above.")
+
+
+class PolicyJson(TypedDict):
+    policy: dict[str, Any]
 
 
 class Waiting(TypedDict):

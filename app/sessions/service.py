@@ -7,10 +7,10 @@ from pydantic import ValidationError
 from app.errors import InvalidRequest, describe_invalid
 from app.memory.summaries.service import current_summary
 from app.policy import Policy
-from app.sessions.schemas import SessionItem, SessionJson
+from app.sessions.schemas import PolicyJson, SessionItem, SessionJson, SessionQuery
 from app.storage.database import Connection
 from app.storage.history import History
-from app.storage.paging import Page, Paging
+from app.storage.paging import Page
 from app.storage.repositories import overviews
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session, SessionRef
@@ -34,13 +34,26 @@ async def get_session(history: History, ref: SessionRef) -> SessionJson:
     }
 
 
-async def list_sessions(history: History, tenant: str, paging: Paging, search: str) -> Page[SessionItem]:
-    rows = await overviews.list_sessions(history.database, tenant, paging, search)
-    return paging.page([_item(row) for row in rows], [row.id for row in rows])
+async def list_sessions(history: History, tenant: str, query: SessionQuery) -> Page[SessionItem]:
+    if query.sort:
+        query.order = "desc"
+    wanted = overviews.SessionFilter(query.search, query.user_id, query.has_echo)
+    page = await overviews.page_of_sessions(history.database, tenant, query, query.sort, wanted)
+    return {"items": [_item(row) for row in page["items"]], "next": page["next"]}
+
+
+async def get_tenant_policy(history: History, tenant: str) -> PolicyJson:
+    history.note_tenant_policy(tenant, await overviews.tenant_policy(history.database, tenant))
+    return {"policy": history.last_policy(tenant).model_dump()}
+
+
+async def set_tenant_policy(history: History, tenant: str, changes: dict[str, Any]) -> PolicyJson:
+    await overviews.override_tenant_policy(history.database, tenant, checked_overrides(changes))
+    return await get_tenant_policy(history, tenant)
 
 
 def checked_overrides(changes: dict[str, Any]) -> dict[str, Any]:
-    """The changes as they are stored. A null stays: it takes the key back to the server's default."""
+    """The changes as they are stored. A null stays: it takes the key back to the level above."""
     values = {
         name: value for name, value in changes.items() if value is not None or name not in Policy.model_fields
     }
@@ -64,6 +77,7 @@ def _item(row: overviews.Overview) -> SessionItem:
         "turn_count": row.turn_count,
         "head_id": str(row.visible_head_id) if row.visible_head_id else None,
         "archived": row.is_archived,
+        "has_echo": row.has_echo,
         "totals": row.totals,
         "created_at": timestamp(row.created_at),
         "last_turn_at": timestamp(row.last_turn_at) if row.last_turn_at else None,

@@ -10,6 +10,7 @@ import asyncpg
 
 from app.messages import codec
 from app.messages.model import Message
+from app.messages.parts import Json
 from app.policy import EchoKind, Policy
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ class Body:
     """Shared between requests through a cache, so nobody may change it or its messages.
 
     Inline images are placeholders here (see `app.storage.repositories.images`). `details` holds what else the
-    caller sent or was told: `metadata`, `usage`, `model`, `echo`, `fail_reason`.
+    caller sent or was told: `metadata`, `usage`, `model`, `echo`, `drafts`, `fail_reason`.
     """
 
     input: list[Message]
@@ -33,6 +34,12 @@ class Body:
     def echo_kind(self) -> EchoKind | None:
         echo = self.details.get("echo", {})
         return echo.get("kind") if echo.get("is_echo") else None
+
+    @property
+    def drafts(self) -> list[list[Json]]:
+        """What the model said that was not delivered."""
+        drafts: list[list[Json]] = self.details.get("drafts", [])
+        return drafts
 
     def memo(self, key: Hashable, derive: Callable[[Self], T]) -> T:
         """Keeps what is derived from this body, such as token counts, for as long as it is cached."""
@@ -102,6 +109,7 @@ class Branch:
     `version` is the session's at the last write that bore on this thread.
     """
 
+    tenant: str
     conversation_id: int
     thread_id: UUID
     version: int
@@ -115,6 +123,7 @@ class Branch:
     @classmethod
     def active(
         cls,
+        tenant: str,
         conversation_id: int,
         thread_id: UUID,
         version: int,
@@ -122,9 +131,8 @@ class Branch:
         head: TurnNode | None,
         ignored: frozenset[UUID],
     ) -> Self:
-        return cls(
-            conversation_id, thread_id, version, policy, head, head.depth if head else 0, (), ignored, True
-        )
+        depth = head.depth if head else 0
+        return cls(tenant, conversation_id, thread_id, version, policy, head, depth, (), ignored, True)
 
     @property
     def tip_id(self) -> UUID | None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
+from typing import Any
 from uuid import UUID
 
 import asyncpg
@@ -125,7 +126,10 @@ class History:
         self.database = database
         self.defaults = defaults
         self.tails = Tails()
-        self._policies: LRUCache[int, Policy] = LRUCache(10_000)  # by a hash, as an id may be personal data
+        self._tenant_overrides: dict[str, dict[str, Any]] = {}
+        self._own_overrides: LRUCache[int, dict[str, Any]] = LRUCache(
+            10_000
+        )  # by hash: an id may be personal
         self._bodies: LRUCache[tuple[UUID, int], Body] = LRUCache(_CACHE_BYTES, _memory_for)
 
     async def session(
@@ -137,15 +141,20 @@ class History:
         via: Executor | None = None,
     ) -> Session:
         session = await load_session(via or self.database, ref, self.defaults, key_digest, thread)
-        if session.policy is self.defaults:
-            self._policies.pop(hash(ref), None)
+        self.note_tenant_policy(ref.tenant, session.tenant_overrides)
+        if session.own_overrides:
+            self._own_overrides[hash(ref)] = session.own_overrides
         else:
-            self._policies[hash(ref)] = session.policy
+            self._own_overrides.pop(hash(ref), None)
         return session
 
-    def last_policy(self, ref: SessionRef | None) -> Policy:
+    def note_tenant_policy(self, tenant: str, overrides: dict[str, Any]) -> None:
+        self._tenant_overrides[tenant] = overrides
+
+    def last_policy(self, tenant: str, ref: SessionRef | None = None) -> Policy:
         """As this process last saw it, for when the database can't be asked."""
-        return self._policies.get(hash(ref), self.defaults)
+        overrides = self._tenant_overrides.get(tenant, {}) | self._own_overrides.get(hash(ref), {})
+        return self.defaults.overridden_by(overrides)
 
     async def nodes(
         self,

@@ -32,6 +32,7 @@ class TurnRow:
     on_path: bool = False  # on its thread's active branch
     user_id: str | None = None
     has_user_message: bool = False
+    has_drafts: bool = False
     lease_digest: bytes | None = None
     lease_seconds: float | None = None
     lease_expires_at: datetime | None = None

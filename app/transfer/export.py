@@ -38,14 +38,14 @@ async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[by
 
 
 async def _header(connection: Connection, session: Session) -> dict[str, Any]:
-    policy, turn_count, has_users = await transfer.header_facts(connection, session.id)
+    policy, turn_count, needs_version_2 = await transfer.header_facts(connection, session.id)
     threads = [
         {"id": str(thread_id), "name": name, "head_id": head_id and str(head_id)}
         for thread_id, name, head_id in await transfer.other_threads(connection, session)
     ]
     return {
         "format": FORMAT,
-        "version": 2 if threads or has_users else 1,
+        "version": 2 if threads or needs_version_2 else 1,
         "session_id": session.ref.session_id,
         "exported_at": timestamp(session.now),
         "turn_count": turn_count,
@@ -73,7 +73,8 @@ class _TurnLines:
             "ignored_turn_ids": await self._own_flags(row),
             "superseded_by": row.superseded_by and str(row.superseded_by),
             **{
-                name: body.details.get(name) for name in ("echo", "metadata", "usage", "model", "fail_reason")
+                name: body.details.get(name)
+                for name in ("echo", "drafts", "metadata", "usage", "model", "fail_reason")
             },
             "cost_cents": row.cost_cents,
             "processing_time_ms": row.processing_time_ms,

@@ -118,6 +118,7 @@ class _TurnReader:
             name: value
             for name, value in (
                 ("metadata", line.metadata),
+                ("drafts", line.drafts),
                 ("fail_reason", line.fail_reason),
                 ("echo", line.echo and self._verdict(Record(record.line, line.echo))),
             )

@@ -1,6 +1,6 @@
 """The lines of an export: a header, and then every turn after its parent.
 
-Version 2 adds user ids, and the threads beside the head's. A session with neither is written as version 1.
+Version 2 adds user ids, drafts, and the threads beside the head's. A session with none is version 1.
 """
 
 from typing import Annotated
@@ -49,6 +49,7 @@ class TurnLine(Spend):
     ignored_turn_ids: list[TurnId] | None = None  # left out when they are its parent's
     superseded_by: TurnId | None = None
     echo: JsonObject | None = None
+    drafts: list[OutputMessages] | None = None
     metadata: JsonObject | None = None
     fail_reason: AnyText | None = None
     cost_cents: float | None = Field(None, ge=0, le=1e18)  # a sum over attempts

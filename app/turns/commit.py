@@ -16,8 +16,10 @@ from app.storage.branch import Branch
 from app.storage.database import Connection, Database
 from app.storage.errors import TurnErased
 from app.storage.history import History
+from app.storage.repositories.events import NewEvent, RejectedDraft, save_event
 from app.storage.repositories.idempotency_keys import save_key
 from app.storage.repositories.images import save_images
+from app.storage.repositories.jobs import JobKind, enqueue
 from app.storage.repositories.resent_histories import (
     Link,
     Rewrite,
@@ -30,7 +32,7 @@ from app.storage.repositories.sessions import (
     SessionRef,
     ThreadOf,
     WhichThread,
-    add_replay,
+    add_to_totals,
     create_conversation,
     lock_if_unchanged,
     raise_version,
@@ -61,6 +63,7 @@ class Change:
     branch: Branch | None = None  # must be the active one before the turns are stored
     spent_key: bytes | None = None  # the digest of a key that names no turn, and is only to be recognised
     spans_threads: bool = False  # a write to any thread voids it
+    rejection: tuple[NewEvent, RejectedDraft] | None = None  # of a turn that is not stored
     # What the next request is recognised by, if it sends its whole history.
     rewrites: Sequence[Rewrite] = ()
     link: Link | None = None
@@ -71,30 +74,36 @@ class Change:
         return self.branch if self.branch and not self.branch.is_active else None
 
     @property
+    def events(self) -> list[tuple[NewEvent, RejectedDraft | None]]:
+        if self.rejection:
+            return [self.rejection]
+        return [(event, None) for turn in self.turns for event in turn.events]
+
+    @property
     def is_one_statement(self) -> bool:
         before = self.images or self.lapsed_turn_id or self.switch or self.spent_key or self.spans_threads
-        after = self.rewrites or self.link or self.linked_reply
+        after = self.events or self.rewrites or self.link or self.linked_reply
         return len(self.turns) == 1 and self.session.is_thread_saved and not (before or after)
 
 
-async def store(database: Database, change: Change) -> int | None:
+async def store(database: Database, change: Change, sends_webhooks: bool) -> int | None:
     """The one commit. Returns the session's new version, or None if another write got there first."""
     session = change.session
     try:
         if change.is_one_statement:
             return await save_turn(database, session, session.id, change.turns[0], if_version=session.version)
         async with database.transaction() as connection:
-            return await _store_in_steps(connection, change)
+            return await _store_in_steps(connection, change, sends_webhooks)
     except KeyTaken:
         return None
 
 
-async def _store_in_steps(connection: Connection, change: Change) -> int | None:
+async def _store_in_steps(connection: Connection, change: Change, sends_webhooks: bool) -> int | None:
     session = change.session
     conversation_id = await lock_if_unchanged(connection, session, any_thread=change.spans_threads)
     if conversation_id is None:
         return None
-    if not session.is_thread_saved:
+    if change.turns and not session.is_thread_saved:
         await create_thread(connection, conversation_id, session.thread_id, session.thread_name)
     if change.lapsed_turn_id:
         await fail_lapsed_turn(connection, change.lapsed_turn_id)
@@ -103,9 +112,10 @@ async def _store_in_steps(connection: Connection, change: Change) -> int | None:
     await save_images(connection, conversation_id, change.images)
     if change.switch:
         await activate(connection, change.switch)
-    version = None
+    version: int | None = session.version
     for turn in change.turns:
         version = await save_turn(connection, session, conversation_id, turn)
+    await _store_events(connection, conversation_id, change, sends_webhooks)
     if change.rewrites:
         await save_rewrites(connection, conversation_id, change.rewrites)
     if change.link:
@@ -113,6 +123,15 @@ async def _store_in_steps(connection: Connection, change: Change) -> int | None:
     if change.linked_reply:
         await save_linked_reply(connection, change.turns[-1].row.id, change.linked_reply)
     return version
+
+
+async def _store_events(
+    connection: Connection, conversation_id: int, change: Change, sends_webhooks: bool
+) -> None:
+    for event, draft in change.events:
+        new_id = await save_event(connection, conversation_id, event, draft)
+        if new_id and sends_webhooks:
+            await enqueue(connection, new_id, JobKind.WEBHOOK)
 
 
 @dataclass(slots=True)
@@ -134,7 +153,10 @@ class Written(NamedTuple):
 
 
 class SessionWriter:
-    def __init__(self, history: History, locks: MemoryLockService, nudger: Nudger) -> None:
+    def __init__(
+        self, history: History, locks: MemoryLockService, nudger: Nudger, *, sends_webhooks: bool
+    ) -> None:
+        self._sends_webhooks = sends_webhooks
         self._history = history
         self._database = history.database
         self._locks = locks
@@ -189,7 +211,7 @@ class SessionWriter:
                     raise IdempotencyKeyReused
                 if seen.response is None:
                     raise TurnErased
-                _REPLAYS.inc()
+                await self.count_replay(session, via=connection)
                 return Written(codec.decode(seen.response), replayed=True)
             response = await operation(connection, session)
             if key_digest:
@@ -207,19 +229,19 @@ class SessionWriter:
             await set_thread_version(connection, session.thread_id, version)
             return await operation(connection, session)
 
-    async def count_replay(self, session: Session) -> None:
+    async def count_replay(self, session: Session, *, via: Connection | None = None) -> None:
         _REPLAYS.inc()
-        await add_replay(self._database, session.id)
+        await add_to_totals(via or self._database, session.ref, replays=1)
 
     async def _store(self, change: Change) -> bool:
-        version = await store(self._database, change)
+        version = await store(self._database, change, self._sends_webhooks)
         if version is None:
             return False
         for turn in change.turns:
             self._history.remember(turn.row.id, turn.row.revision, turn.body)
         appended = [turn.row.node for turn in change.turns if turn.row.on_path]
-        if change.switch is None:
+        if change.turns and change.switch is None:
             self._history.tails.advance(change.session.branch, version, appended)
-        if appended:
+        if appended or change.events:
             self._nudger.nudge()
         return True

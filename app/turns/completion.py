@@ -1,23 +1,28 @@
 """What happens to a turn when it gets its output, whether it was opened first or is recorded whole."""
 
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from prometheus_client import Counter
 
 from app.echo.decision import decide
-from app.echo.service import ResponseDeduplicationMiddleware
+from app.echo.schemas import Verdict
+from app.echo.service import Judgement, ResponseDeduplicationMiddleware
 from app.llm.prices import add_costs, list_price_cents
 from app.offload import run_sized
 from app.storage.branch import Body, Branch, TurnNode
+from app.storage.digests import Digests
 from app.storage.repositories.turns import TurnWrite
 from app.storage.rows import TurnRow
 from app.turns.content import PreparedMessages
 from app.turns.errors import EchoRejected
-from app.turns.schemas import Drafted, Spend
+from app.turns.events import events_of_completed, with_drafts
+from app.turns.schemas import Drafted, Intervention, Spend
 
 ECHOES = Counter("antiecho_echoes", "Echoes caught, by kind and by what became of them.", ["kind", "action"])
 _TURNS = Counter("antiecho_turns", "Turns completed.")
+_UNJUDGED = Judgement(Verdict(), None)
 
 
 async def completed_write(
@@ -30,14 +35,20 @@ async def completed_write(
     branch: Branch,
     parent: TurnNode | None,
     now: datetime,
+    done: Intervention,
+    digests: Digests,
+    key_digest: bytes | None = None,
 ) -> TurnWrite:
     """Judges the output against `branch`. `parent` is its tip, or the open turn that this one interrupts."""
     complete_row(row, output, parent, now)
-    body = Body(opened.input, output.messages, opened.details | spend_details(request))
+    body = with_drafts(
+        Body(opened.input, output.messages, opened.details | spend_details(request)), done.drafts
+    )
     if request.stopped:
         body.details["echo"] = request.stopped.model_dump(exclude_defaults=True)
     data = body.encode()
-    judgement = await echoes.judge(branch, body, row.created_at)
+    # A cap's stop message is no reply of the model's, however often it comes.
+    judgement = _UNJUDGED if done.is_capped else await echoes.judge(branch, body, row.created_at)
     verdict = judgement.verdict
     kind = verdict.kind if verdict.is_echo else None
     if request.on_echo == "reject" and kind and branch.policy.action_for(kind) != "flag":
@@ -48,9 +59,11 @@ async def completed_write(
     if found and (verdict.is_echo or "echo" not in body.details):
         body.details["echo"] = found
         data = await run_sized(body.size, body.encode)
-    return charged(
-        TurnWrite(row, body, data, is_echo=bool(body.echo_kind or request.earlier_echoes)), request
-    )
+    write = TurnWrite(row, body, data, key_digest)
+    if body.echo_kind or request.earlier_echoes or done.cap:
+        events = partial(events_of_completed, write, request, done, branch.policy, digests)
+        write.events = await run_sized(body.size, events)
+    return charged(write, request)
 
 
 def complete_row(row: TurnRow, output: PreparedMessages, parent: TurnNode | None, now: datetime) -> None:

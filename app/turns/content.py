@@ -62,7 +62,7 @@ def fill_row(row: TurnRow, sent: Body, digests: Digests) -> tuple[bytes, dict[by
     row.tokens, row.message_digests, row.image_hashes, row.has_user_message = 0, [], [], False
     given.add_to(row)
     output.add_to(row)
-    row.user_input_hash = given.text_hash
+    row.user_input_hash, row.has_drafts = given.text_hash, bool(sent.drafts)
     if row.status == "COMPLETED":
         row.agent_response_hash = output.text_hash
         row.reply_hash = Exchange("", 0, given.messages, output.messages).reply_hash

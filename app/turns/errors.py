@@ -68,7 +68,7 @@ class EchoRejected(Problem):
 
     def __init__(self, verdict: Verdict, decision: Decision) -> None:
         super().__init__(
-            f"{verdict.reason} Nothing was stored. Give the model `echo.advice`, and send its new reply.",
+            f"{verdict.reason} No turn was stored. Give the model `echo.advice`, and send its new reply.",
             echo=verdict.model_dump(),
             decision=decision.model_dump(),
         )

@@ -161,6 +161,10 @@ class Previews:
         return (await self._echoes.judge(placement.branch, body, session.now)).verdict
 
 
+def tokens_saved_by(context: Context) -> int:
+    return max(0, context.report.tokens_before - context.tokens)
+
+
 async def _with_advice_if_it_fits(
     request: ContextRequest, input: list[Message], build: Callable[[ContextRequest], Awaitable[Context]]
 ) -> Context:

@@ -1,9 +1,10 @@
 """What callers send about a turn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import isfinite
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from uuid import UUID
 
 from pydantic import AfterValidator, AwareDatetime, Field, PlainValidator, WithJsonSchema, model_validator
@@ -12,7 +13,8 @@ from typing_extensions import TypedDict
 from app.context.schemas import ContextRequest
 from app.echo.schemas import Verdict
 from app.messages.fields import AnyText, InputMessages, JsonObject, OutputMessages, RequestModel
-from app.policy import Name
+from app.messages.model import Message
+from app.policy import CapKind, Name
 from app.storage.repositories.threads import TurnOrRoot
 
 OnEcho = Literal["flag", "reject"]
@@ -95,6 +97,26 @@ class TurnRequest(Drafted):
         return self
 
 
+class Cap(NamedTuple):
+    kind: CapKind
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Intervention:
+    """What the gateway did on its way to a turn's end, or in `observe` would have done."""
+
+    drafts: Sequence[list[Message]] = ()  # those that it withheld
+    last_echo: Verdict | None = None  # the verdict on the last of them
+    is_stop: bool = False  # whether that verdict ended the agent's run
+    cap: Cap | None = None
+    is_observed: bool = False
+
+    @property
+    def is_capped(self) -> bool:
+        return self.cap is not None and not self.is_observed
+
+
 @dataclass(frozen=True, slots=True)
 class Routing:
     """How a gateway request finds its place in a session.
@@ -105,6 +127,7 @@ class Routing:
     is_inferred: bool = False
     waits_for: Literal["thread", "session", "nothing"] = "thread"
     has_commands: bool = True
+    intervention: Intervention = Intervention()
 
 
 class CompleteRequest(Drafted):

@@ -20,14 +20,17 @@ from app.storage.rows import TurnRow, require_row
 from app.turns.commit import Change, Plan, SessionWriter
 from app.turns.completion import charged, completed_write, count_completed, spend_details
 from app.turns.content import PreparedMessages
-from app.turns.errors import LeaseLost, TurnAlreadyCompleted
+from app.turns.errors import EchoRejected, LeaseLost, TurnAlreadyCompleted
+from app.turns.events import events_of_failed, rejection_in_open_turn, with_drafts, without_delivered
 from app.turns.inference import is_inferred
 from app.turns.lock import IsAbandoned, MustWait, Waiter
 from app.turns.placement import branch_before
 from app.turns.previews import Previews
 from app.turns.reading import TurnResult
-from app.turns.schemas import EMPTY_TURN, CompleteRequest, FailRequest, Routing, TurnRequest
+from app.turns.schemas import EMPTY_TURN, CompleteRequest, FailRequest, Intervention, Routing, TurnRequest
 from app.turns.submission import Submission
+
+_NOTHING_DONE = Intervention()
 
 
 class TurnRecorder:
@@ -125,14 +128,15 @@ class Leases:
         turn_id: UUID,
         request: CompleteRequest,
         details: dict[str, Any] | None = None,
+        done: Intervention | None = None,
     ) -> TurnResult:
-        """`details` are kept in the turn's body."""
+        """`details` are kept in the turn's body. A caller with `done` keeps its rejected drafts itself."""
         check_message_count(self._settings, len(request.output))
         digests = await self._database.digests()
         size = len(codec.encode(request.output))
         output = await run_sized(size, partial(PreparedMessages.of, request.output, digests))
 
-        async def plan(session: Session) -> Plan[TurnResult]:
+        async def plan(session: Session) -> Plan[TurnResult | EchoRejected]:
             row = await _held_row(self._database, session, turn_id, digests.of(request.lease_id))
             opened = await self._history.body(row)
             if row.status == "FAILED":
@@ -146,13 +150,30 @@ class Leases:
             branch = await branch_before(self._database, session, row)
             row.revision += 1
             opened = Body(opened.input, [], opened.details | (details or {}))
-            write = await completed_write(
-                self._echoes, request, row, opened, output, branch=branch, parent=branch.tip, now=session.now
-            )
+            try:
+                write = await completed_write(
+                    self._echoes,
+                    request,
+                    replace(row),
+                    opened if done else without_delivered(opened, request.output),
+                    output,
+                    branch=branch,
+                    parent=branch.tip,
+                    now=session.now,
+                    done=done or _NOTHING_DONE,
+                    digests=digests,
+                )
+            except EchoRejected as echo:
+                if done:
+                    raise
+                echoes = [*request.earlier_echoes, echo.verdict]
+                return Plan(
+                    echo, rejection_in_open_turn(session, row, opened, request.output, echoes, digests)
+                )
             change = Change(session, [write], output.images, branch=branch)
             if is_inferred(ref) and output.message_digests:
                 change.linked_reply = output.message_digests[-1]
-            return Plan(TurnResult(session, row, write.body), change)
+            return Plan(TurnResult(session, write.row, write.body), change)
 
         result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id))
         return await _counted(self._writer, result)
@@ -164,7 +185,7 @@ class Leases:
         request: FailRequest,
         key: str | None = None,
         *,
-        caught_echo: bool = False,
+        done: Intervention = _NOTHING_DONE,
     ) -> TurnResult:
         """The key keeps a late retry from failing a later attempt under the same `lease_id`."""
         digests = await self._database.digests()
@@ -184,8 +205,9 @@ class Leases:
                 return Plan(TurnResult(session, row, opened, replayed=True))
             row = replace(row, status="FAILED", revision=row.revision + 1)
             details = opened.details | spend_details(request) | {"fail_reason": request.reason}
-            body = Body(opened.input, [], details)
-            write = charged(TurnWrite(row, body, body.encode(), is_echo=caught_echo), request)
+            body = with_drafts(Body(opened.input, [], details), done.drafts)
+            events = events_of_failed(row, done, digests)
+            write = charged(TurnWrite(row, body, body.encode(), events=events), request)
             return Plan(TurnResult(session, row, body), Change(session, [write], spent_key=key_digest))
 
         return await self._writer.write_planned(ref, plan, key_digest, thread=ThreadOf(turn_id))
@@ -212,7 +234,9 @@ class Leases:
         return await self._writer.write_to_turn(ref, turn_id, renew)
 
 
-async def _counted(writer: SessionWriter, result: TurnResult) -> TurnResult:
+async def _counted(writer: SessionWriter, result: TurnResult | EchoRejected) -> TurnResult:
+    if isinstance(result, EchoRejected):
+        raise result
     if result.replayed:
         await writer.count_replay(result.session)
     elif result.row.status == "COMPLETED":

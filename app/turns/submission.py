@@ -27,7 +27,8 @@ from app.turns.alignment import SentHistory
 from app.turns.commit import Change, Plan
 from app.turns.completion import charged, complete_row, completed_write, spend_details
 from app.turns.content import PreparedMessages
-from app.turns.errors import IdempotencyKeyReused, TurnInProgress
+from app.turns.errors import EchoRejected, IdempotencyKeyReused, TurnInProgress
+from app.turns.events import rejection_of_whole_turn
 from app.turns.inference import NotContinued, link_of
 from app.turns.lock import MustWait, Waiter
 from app.turns.placement import (
@@ -40,9 +41,9 @@ from app.turns.placement import (
     with_flags_saved,
     with_system_of,
 )
-from app.turns.previews import Previews
+from app.turns.previews import Previews, tokens_saved_by
 from app.turns.reading import TurnResult
-from app.turns.schemas import Routing, TurnRequest
+from app.turns.schemas import Intervention, Routing, TurnRequest
 
 
 @dataclass(slots=True)
@@ -62,7 +63,7 @@ class Submission:
     _prepared: dict[tuple[int, ...], PreparedMessages] = field(default_factory=dict)
     _sent: SentHistory | None = None
 
-    async def plan(self, session: Session) -> Plan[TurnResult]:
+    async def plan(self, session: Session) -> Plan[TurnResult | EchoRejected]:
         try:
             return await self._plan(session)
         except TurnErased:
@@ -72,7 +73,7 @@ class Submission:
                 raise
             return await self._plan(latest)
 
-    async def _plan(self, session: Session) -> Plan[TurnResult]:
+    async def _plan(self, session: Session) -> Plan[TurnResult | EchoRejected]:
         request, database = self.request, self.history.database
         earlier = await self._earlier_attempt(session)
         if earlier:
@@ -121,21 +122,32 @@ class Submission:
         change.images |= given.images
         if request.output is None:
             row.attach_below(parent)
-            result, write = await self._open(session, row, given, placement)
+            result, write = await self._open(session, row, given, placement, earlier)
         else:
             output = await self._prepare(request.output)
             change.images |= output.images
             opened = Body(given.messages, [], self._details())
-            write = await completed_write(
-                self.echoes,
-                request,
-                row,
-                opened,
-                output,
-                branch=placement.branch,
-                parent=parent,
-                now=session.now,
-            )
+            try:
+                write = await completed_write(
+                    self.echoes,
+                    request,
+                    row,
+                    opened,
+                    output,
+                    branch=placement.branch,
+                    parent=parent,
+                    now=session.now,
+                    done=self.routing.intervention if self.routing else Intervention(),
+                    digests=self.digests,
+                    key_digest=None if earlier else self.key_digest,
+                )
+            except EchoRejected as echo:
+                return Plan(
+                    echo,
+                    rejection_of_whole_turn(
+                        session, self.key_digest, row, request.output, echo.verdict, self.digests
+                    ),
+                )
             result = TurnResult(session, row, write.body)
         if not earlier:
             write.key_digest, write.fingerprint = self.key_digest, self.fingerprint
@@ -279,7 +291,12 @@ class Submission:
         return result
 
     async def _open(
-        self, session: Session, row: TurnRow, given: PreparedMessages, placement: Placement
+        self,
+        session: Session,
+        row: TurnRow,
+        given: PreparedMessages,
+        placement: Placement,
+        earlier: TurnRow | None,
     ) -> tuple[TurnResult, TurnWrite]:
         """The context is built before anything is stored, so a budget that is too small opens nothing."""
         context = await self._context(session, placement, row.id)
@@ -289,7 +306,9 @@ class Submission:
         row.opened_at = session.now
         row.lease_expires_at = session.now + timedelta(seconds=row.lease_seconds)
         body = Body(given.messages, [], self._details())
-        saved = max(0, context.report.tokens_before - context.tokens) if context else 0
+        if earlier and (drafts := (await self.history.body(earlier)).drafts):
+            body.details["drafts"] = drafts
+        saved = tokens_saved_by(context) if context else 0
         write = charged(TurnWrite(row, body, body.encode(), tokens_saved=saved), self.request)
         return TurnResult(session, row, body, lease_id=lease_id, context=context), write
 

@@ -82,6 +82,11 @@ class SessionClient:
     async def messages(self, **params):
         return ok(await self.get("/messages", **params))["items"]
 
+    async def events(self):
+        """Newest first, each with its drafts."""
+        listed = ok(await self.http.get("/api/events", params={"session_id": self.id}))["items"]
+        return [ok(await self.http.get(f"/api/events/{item['id']}")) for item in listed]
+
     async def context(self, **body):
         return ok(await self.post("/context", **body))
 

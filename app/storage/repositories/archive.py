@@ -8,12 +8,13 @@ from uuid import UUID
 
 from app.storage.database import Connection, Database
 from app.storage.history import CODEC, pack_block, unpack_block
+from app.storage.repositories.sessions import POLICY
 
 # Reading one turn unpacks its whole block, so blocks are small.
 _BLOCK_TURNS = 200
 _BLOCK_BYTES = 256 * 1024
 
-_DAYS = "coalesce($1::int, (c.policy->>'retention_days')::int, $2::int)"
+_DAYS = f"coalesce($1::int, ({POLICY}->>'retention_days')::int, $2::int)"
 _IS_IDLE = f"""
     c.archived_at IS NULL AND (
         {_DAYS} = 0

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from app.storage.database import Connection
 from app.storage.repositories.archive import prune_blocks
+from app.storage.repositories.events import drop_opening_drafts
 from app.storage.repositories.threads import drop_empty_threads
 from app.storage.repositories.users import settle_owner
 
@@ -31,9 +32,12 @@ async def delete_all_turns(connection: Connection, conversation_id: int) -> int:
         await connection.execute(f"DELETE FROM {table} WHERE conversation_id = $1", conversation_id)
     await connection.execute("UPDATE forgets SET erased = true WHERE conversation_id = $1", conversation_id)
     await drop_popped_messages(connection, conversation_id)
+    await drop_opening_drafts(connection, conversation_id)
     await connection.execute(
         "UPDATE conversations SET head_thread_id = NULL, turn_count = 0, tokens = 0, cost_cents = 0,"
-        " echoes = 0, replays = 0, tokens_saved = 0, last_turn_at = NULL, archived_at = NULL WHERE id = $1",
+        " echoes = 0, replays = 0, tokens_saved = 0, imported_echoes = 0, imported_cost_cents = 0,"
+        " has_echo = EXISTS (SELECT FROM events WHERE conversation_id = $1 AND type = 'echo'),"
+        " last_turn_at = NULL, archived_at = NULL WHERE id = $1",
         conversation_id,
     )
     await settle_owner(connection, conversation_id)
@@ -74,9 +78,13 @@ async def delete_rows(connection: Connection, turn_ids: Sequence[UUID]) -> list[
     return block_ids
 
 
-async def change_turn_count(connection: Connection, conversation_id: int, change: int) -> None:
+async def change_size(connection: Connection, conversation_id: int, *, turns: int = 0, tokens: int) -> None:
+    """A session's size is that of the turns which can be seen. Only completed ones have tokens in it."""
     await connection.execute(
-        "UPDATE conversations SET turn_count = turn_count + $2 WHERE id = $1", conversation_id, change
+        "UPDATE conversations SET turn_count = turn_count + $2, tokens = tokens + $3 WHERE id = $1",
+        conversation_id,
+        turns,
+        tokens,
     )
 
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 from uuid import UUID
 
 from app.storage.database import Connection, Executor
-from app.storage.repositories.erasure import change_turn_count, keep_digests_sql
+from app.storage.repositories.erasure import change_size, keep_digests_sql
 from app.storage.repositories.jobs import JobKind
 from app.storage.repositories.sessions import Session
 
 _EXPIRED = "NOT erased AND erase_at <= now()"
+_SIZE = "count(*), coalesce(sum(tokens) FILTER (WHERE status = 'COMPLETED'), 0)"
 
 _OLDEST_KEPT_DEPTH = """
     SELECT min(depth) FROM (
@@ -24,9 +25,9 @@ _HIDE = f"""
             status = CASE status WHEN 'PROCESSING' THEN 'FAILED' ELSE status END
         WHERE conversation_id = $1 AND forget_id IS NULL
             AND (thread_id = $4 AND on_path AND depth >= $3) IS NOT TRUE
-        RETURNING conversation_id, turn_number, message_digests, forget_id
+        RETURNING conversation_id, turn_number, message_digests, forget_id, status, tokens
     ), noted AS ({keep_digests_sql("hidden")})
-    SELECT count(*) FROM hidden
+    SELECT {_SIZE} FROM hidden
 """
 # Undo goes back from the newest forget, so those before an expired one are out of reach too.
 _TO_ERASE = f"""
@@ -36,13 +37,13 @@ _TO_ERASE = f"""
 _EXPIRED_TURNS = (
     f"SELECT id FROM conversation_turns WHERE conversation_id = $1 AND forget_id = ANY(ARRAY({_TO_ERASE}))"
 )
-_RESTORE = """
+_RESTORE = f"""
     WITH shown AS (
         UPDATE conversation_turns SET forget_id = NULL WHERE conversation_id = $1 AND forget_id = $2
-        RETURNING id
+        RETURNING status, tokens
     ), digests AS (DELETE FROM forgotten_messages WHERE conversation_id = $1 AND forget_id = $2),
     undone AS (DELETE FROM forgets WHERE id = $2)
-    SELECT count(*) FROM shown
+    SELECT {_SIZE} FROM shown
 """
 
 
@@ -57,12 +58,12 @@ async def hide_turns(connection: Connection, session: Session, keep_last: int, e
         "INSERT INTO forgets (conversation_id, erase_at) VALUES ($1, $2) RETURNING id", session.id, erase_at
     )
     oldest_kept = await connection.fetchval(_OLDEST_KEPT_DEPTH, session.thread_id, keep_last)
-    hidden: int = await connection.fetchval(_HIDE, session.id, forget_id, oldest_kept, session.thread_id)
+    ((hidden, tokens),) = await connection.fetch(_HIDE, session.id, forget_id, oldest_kept, session.thread_id)
     if hidden:
-        await change_turn_count(connection, session.id, -hidden)
+        await change_size(connection, session.id, turns=-hidden, tokens=-tokens)
     else:
         await connection.execute("DELETE FROM forgets WHERE id = $1", forget_id)
-    return hidden
+    return int(hidden)
 
 
 async def last_forget(connection: Connection, conversation_id: int) -> Forget | None:
@@ -75,9 +76,9 @@ async def last_forget(connection: Connection, conversation_id: int) -> Forget | 
 
 
 async def restore_turns(connection: Connection, conversation_id: int, forget_id: int) -> int:
-    shown: int = await connection.fetchval(_RESTORE, conversation_id, forget_id)
-    await change_turn_count(connection, conversation_id, shown)
-    return shown
+    ((shown, tokens),) = await connection.fetch(_RESTORE, conversation_id, forget_id)
+    await change_size(connection, conversation_id, turns=shown, tokens=tokens)
+    return int(shown)
 
 
 async def sessions_with_expired(executor: Executor) -> list[int]:

@@ -18,11 +18,12 @@ class JobKind(StrEnum):
     SUMMARIZE_NOW = "summarize_now"
     ERASE_EXPIRED = "erase_expired"
     CLEANUP = "cleanup"
+    WEBHOOK = "webhook"
 
 
 AFTER_A_CHANGE = (JobKind.INDEX, JobKind.SUMMARIZE)
 SESSION_KINDS = (*AFTER_A_CHANGE, JobKind.SUMMARIZE_NOW, JobKind.ERASE_EXPIRED)
-"""Their target is a conversation's id. A cleanup's is a row of `cleanup_runs`."""
+"""Their target is a conversation's id. A cleanup's is a row of `cleanup_runs`, and a webhook's an event."""
 
 
 class Job(NamedTuple):

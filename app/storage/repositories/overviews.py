@@ -1,16 +1,25 @@
-"""A session's own row: its totals, its policy and what is under way in it."""
+"""Sessions' own rows: their totals, their policies and their tenant's, and what is under way in them."""
 
 from datetime import datetime
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 from uuid import UUID
 
 import asyncpg
 from typing_extensions import TypedDict
 
 from app.storage.database import Executor
-from app.storage.paging import Paging
+from app.storage.paging import Page, SortedPaging, conditions_of, cursor_of
 from app.storage.repositories.jobs import SESSION_KINDS
-from app.storage.repositories.users import USER_IDS
+from app.storage.repositories.users import USER_IDS, has_user_sql
+
+Sort = Literal["activity", "echoes", "cost"]
+
+# None has an index: each would cost every write an index update, to spare a list a few milliseconds.
+_SORTED_BY: dict[Sort, str] = {
+    "activity": "coalesce(last_turn_at, created_at)",
+    "echoes": "echoes::float",
+    "cost": "cost_cents",
+}
 
 # A forgotten head is no turn that a caller could name.
 _OVERVIEW = f"""c.*, {USER_IDS} AS user_ids,
@@ -35,10 +44,13 @@ _WITH_ACTIVITY = f"""
     ) jobs
     WHERE c.id = $1
 """
+# What an import brings was caught and paid for when it happened, here or elsewhere.
 _TENANT_TOTALS = """
     SELECT count(*) AS sessions, coalesce(sum(turn_count), 0) AS turns,
-        coalesce(sum(tokens), 0)::bigint AS tokens, coalesce(sum(cost_cents), 0) AS cost_cents,
-        coalesce(sum(echoes), 0)::bigint AS echoes, coalesce(sum(replays), 0)::bigint AS replays,
+        coalesce(sum(tokens), 0)::bigint AS tokens,
+        greatest(sum(cost_cents - imported_cost_cents), 0) AS cost_cents,
+        coalesce(sum(echoes - imported_echoes), 0)::bigint AS echoes,
+        coalesce(sum(replays), 0)::bigint AS replays,
         coalesce(sum(tokens_saved), 0)::bigint AS tokens_saved
     FROM conversations WHERE tenant = $1
 """
@@ -64,9 +76,16 @@ class Overview(NamedTuple):
     turn_count: int
     visible_head_id: UUID | None
     is_archived: bool
+    has_echo: bool
     created_at: datetime
     last_turn_at: datetime | None
     totals: Totals
+
+
+class SessionFilter(NamedTuple):
+    search: str
+    user_id: str | None
+    has_echo: bool | None
 
 
 class Activity(NamedTuple):
@@ -82,15 +101,33 @@ async def read_session(executor: Executor, conversation_id: int) -> tuple[Overvi
     return _overview(row), Activity._make(row[name] for name in Activity._fields)
 
 
-async def list_sessions(executor: Executor, tenant: str, paging: Paging, search: str) -> list[Overview]:
-    rows = await executor.fetch(
-        f"SELECT {_OVERVIEW} FROM conversations c"
-        f" WHERE tenant = $1 AND strpos(lower(session_id), lower($3)) > 0 AND {paging.sql('c.id', '$2')}",
-        tenant,
-        paging.bound,
-        search,
+async def page_of_sessions(
+    executor: Executor, tenant: str, paging: SortedPaging, sort: Sort | None, wanted: SessionFilter
+) -> Page[Overview]:
+    """Without `sort`, in the order of creation."""
+    where, values = conditions_of(
+        {
+            "tenant = {}": tenant,
+            "strpos(lower(session_id), lower({})) > 0": wanted.search or None,
+            has_user_sql("{}"): wanted.user_id,
+            "has_echo = {}": wanted.has_echo,
+        }
     )
-    return [_overview(row) for row in rows]
+    column = _SORTED_BY[sort] if sort else "c.id"
+    if sort:
+        keyset = paging.by_time if sort == "activity" else paging.by_number
+        page, bounds = keyset(column, "c.id", len(values) + 1)
+    else:
+        page, bounds = paging.sql("c.id", f"${len(values) + 1}"), [paging.bound]
+    rows = await executor.fetch(
+        f"SELECT {_OVERVIEW}, position FROM ("
+        f"   SELECT c.id, {column} AS position FROM conversations c WHERE {where} AND {page}"
+        f") page JOIN conversations c USING (id) ORDER BY position {paging.order}, c.id {paging.order}",
+        *values,
+        *bounds,
+    )
+    cursors = [cursor_of(row["position"], row["id"]) if sort else row["id"] for row in rows]
+    return paging.page([_overview(row) for row in rows], cursors)
 
 
 async def tenant_totals(executor: Executor, tenant: str) -> TenantTotals:
@@ -102,6 +139,19 @@ async def override_policy(executor: Executor, conversation_id: int, overrides: d
     await executor.execute(
         "UPDATE conversations SET policy = jsonb_strip_nulls(policy || $2) WHERE id = $1",
         conversation_id,
+        overrides,
+    )
+
+
+async def tenant_policy(executor: Executor, tenant: str) -> dict[str, Any]:
+    return await executor.fetchval("SELECT policy FROM tenants WHERE name = $1", tenant) or {}
+
+
+async def override_tenant_policy(executor: Executor, tenant: str, overrides: dict[str, Any]) -> None:
+    await executor.execute(
+        "INSERT INTO tenants VALUES ($1, jsonb_strip_nulls($2))"
+        " ON CONFLICT (name) DO UPDATE SET policy = jsonb_strip_nulls(tenants.policy || $2)",
+        tenant,
         overrides,
     )
 

@@ -1,17 +1,21 @@
 """A session as one of its threads sees it at one version, read in one query, and its row lock."""
 
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 from app.policy import Policy
 from app.storage.branch import Branch, node_columns, node_of
 from app.storage.database import Connection, Executor
 from app.storage.errors import SessionNotFound
+from app.storage.repositories.statistics import count_sql
 
 UNSAVED = 0
 """The id of a session that has had no write. No row has it, so every read finds nothing."""
+
+POLICY = "(coalesce((SELECT policy FROM tenants WHERE name = c.tenant), '{}') || c.policy)"
+"""For SQL: the keys that the conversation `c` or its tenant sets."""
 
 
 class SessionRef(NamedTuple):
@@ -56,6 +60,9 @@ class Session:
     seen_key: SeenKey | None = None
     owner_id: str | None = None
     is_shared: bool = False
+    cost_cents: float = 0
+    tenant_overrides: dict[str, Any] = field(default_factory=dict)
+    own_overrides: dict[str, Any] = field(default_factory=dict)
 
     @property
     def id(self) -> int:
@@ -86,7 +93,9 @@ class Session:
         """As seen from a thread that has no name and no turn yet."""
         return replace(
             self,
-            branch=Branch.active(self.id, uuid4(), self.version, self.policy, None, frozenset()),
+            branch=Branch.active(
+                self.ref.tenant, self.id, uuid4(), self.version, self.policy, None, frozenset()
+            ),
             thread_name=None,
             is_thread_saved=False,
             is_head_forgotten=False,
@@ -99,7 +108,8 @@ _SESSION = f"""
     SELECT {node_columns("head")}, c.id AS conversation_id, c.version, c.next_number, now(),
         c.owner_id, c.is_shared, c.head_thread_id, th.id AS thread_id, th.name AS thread_name,
         greatest(c.shared_version, th.version) AS branch_version,
-        nullif(c.policy, '{{}}') AS policy, head.forget_id IS NOT NULL AS is_head_forgotten,
+        nullif(c.policy, '{{}}') AS policy, (SELECT policy FROM tenants WHERE name = $1) AS tenant_policy,
+        c.cost_cents, head.forget_id IS NOT NULL AS is_head_forgotten,
         (SELECT turn_ids FROM ignore_sets WHERE id = head.ignore_set_id) AS ignored,
         open.id AS open_id, open.lease_expires_at > now() AS open_is_live,
         ARRAY(
@@ -107,13 +117,13 @@ _SESSION = f"""
             ORDER BY id
         ) AS line,
         k.fingerprint, k.turn_id AS key_turn_id, k.response
-    FROM conversations c
+    FROM (SELECT) even_if_unsaved
+    LEFT JOIN conversations c ON c.tenant = $1 AND c.session_id = $2
     LEFT JOIN LATERAL (SELECT * FROM threads WHERE {{thread}} LIMIT 1) th ON th.conversation_id = c.id
     LEFT JOIN conversation_turns head ON head.id = th.head_id
     LEFT JOIN conversation_turns open
         ON open.conversation_id = c.id AND open.thread_id = th.id AND open.status = 'PROCESSING'
     LEFT JOIN idempotency_keys k ON k.conversation_id = c.id AND k.digest = $3
-    WHERE c.tenant = $1 AND c.session_id = $2
 """
 _BY_NAME = _SESSION.replace("{thread}", "conversation_id = c.id AND name = $4")
 _BY_ID = _SESSION.replace("{thread}", "id = coalesce($4, c.head_thread_id)")
@@ -132,6 +142,12 @@ _IS_UNCHANGED = """
         ELSE $7 OR head_thread_id IS NULL
     END FROM conversations WHERE id = $1
 """
+_ADD_TO_TOTALS = f"""
+    WITH session AS (
+        UPDATE conversations SET replays = replays + $3::int, tokens_saved = tokens_saved + $4
+        WHERE tenant = $1 AND session_id = $2 RETURNING tenant
+    ) {count_sql("session", replays="$3", tokens_saved="$4")}
+"""
 
 
 async def load_session(
@@ -143,17 +159,20 @@ async def load_session(
 ) -> Session:
     name = thread if isinstance(thread, str) else None
     if isinstance(thread, ThreadOf):
-        row = await executor.fetchrow(_BY_TURN, *ref, key_digest, thread.turn_id)
+        (row,) = await executor.fetch(_BY_TURN, *ref, key_digest, thread.turn_id)
     else:
-        row = await executor.fetchrow(_BY_ID if name is None else _BY_NAME, *ref, key_digest, thread)
-    if row is None:
-        branch = Branch.active(UNSAVED, uuid4(), 0, defaults, None, frozenset())
-        return Session(ref, branch, datetime.now(UTC), thread_name=name)
+        (row,) = await executor.fetch(_BY_ID if name is None else _BY_NAME, *ref, key_digest, thread)
+    tenant_overrides, own_overrides = row["tenant_policy"] or {}, row["policy"] or {}
+    policy = defaults.overridden_by(tenant_overrides | own_overrides)
+    if row["conversation_id"] is None:
+        branch = Branch.active(ref.tenant, UNSAVED, uuid4(), 0, policy, None, frozenset())
+        return Session(ref, branch, row["now"], thread_name=name, tenant_overrides=tenant_overrides)
     branch = Branch.active(
+        tenant=ref.tenant,
         conversation_id=row["conversation_id"],
         thread_id=row["thread_id"] or uuid4(),
         version=row["branch_version"],
-        policy=defaults.overridden_by(row["policy"] or {}),
+        policy=policy,
         head=node_of(row) if row["id"] else None,
         ignored=frozenset(row["ignored"] or ()),
     )
@@ -171,6 +190,9 @@ async def load_session(
         waiter_ids=tuple(row["line"]),
         owner_id=row["owner_id"],
         is_shared=row["is_shared"],
+        cost_cents=row["cost_cents"],
+        tenant_overrides=tenant_overrides,
+        own_overrides=own_overrides,
         seen_key=SeenKey(row["fingerprint"], row["key_turn_id"], row["response"])
         if row["fingerprint"]
         else None,
@@ -239,5 +261,8 @@ async def raise_version(connection: Connection, ref: SessionRef, *, all_threads:
     return version
 
 
-async def add_replay(executor: Executor, conversation_id: int) -> None:
-    await executor.execute("UPDATE conversations SET replays = replays + 1 WHERE id = $1", conversation_id)
+async def add_to_totals(
+    executor: Executor, ref: SessionRef, *, replays: int = 0, tokens_saved: int = 0
+) -> None:
+    """For what happens without a turn."""
+    await executor.execute(_ADD_TO_TOTALS, *ref, replays, tokens_saved)

@@ -13,7 +13,10 @@ from app.storage.rows import ROW_COLUMNS, TurnRow
 _TURNS_PER_READ = 500
 
 _HEADER = """
-    SELECT (SELECT policy FROM conversations WHERE id = $1), count(*), count(user_id) > 0
+    SELECT (SELECT policy FROM conversations WHERE id = $1), count(*), count(user_id) > 0 OR count(*) FILTER (
+            WHERE (SELECT has_echo FROM conversations WHERE id = $1)
+                AND (body IS NULL OR position('"drafts":'::bytea IN body) > 0)
+        ) > 0
     FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL
 """
 _OTHER_THREADS = """
@@ -30,6 +33,8 @@ _NO_LONGER_FORGOTTEN = "DELETE FROM forgotten_messages WHERE conversation_id = $
 _ADD_TO_SESSION = """
     UPDATE conversations SET turn_count = turn_count + $2, next_number = next_number + $3,
         tokens = tokens + $4, cost_cents = cost_cents + $5, echoes = echoes + $6, archived_at = NULL,
+        imported_cost_cents = imported_cost_cents + $5, imported_echoes = imported_echoes + $6,
+        has_echo = has_echo OR $6 > 0,
         last_turn_at = (SELECT max(created_at) FROM conversation_turns WHERE conversation_id = $1)
     WHERE id = $1
 """
@@ -38,7 +43,7 @@ _ADD_TO_SESSION = """
 class HeaderFacts(NamedTuple):
     policy: dict[str, Any]
     turn_count: int
-    has_users: bool
+    has_users_or_drafts: bool
 
 
 class ThreadHead(NamedTuple):

@@ -1,7 +1,7 @@
 """Writes turns, and lists their rows. `app.storage.history` reads branches and bodies."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter
 from uuid import UUID
@@ -11,8 +11,10 @@ import asyncpg
 from app.storage.branch import Body
 from app.storage.database import Connection, Executor
 from app.storage.paging import Page, Paging
+from app.storage.repositories.events import NewEvent
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue_sql
 from app.storage.repositories.sessions import Session
+from app.storage.repositories.statistics import count_sql
 from app.storage.repositories.users import note_owner_sql
 from app.storage.rows import ROW_COLUMNS, ROW_FIELDS, TurnRow
 
@@ -39,6 +41,13 @@ _TAKES_THE_HEAD = f"""
         )
     )
 """
+_COUNT = count_sql(
+    "conversation WHERE $7 > 0 OR $6::float > 0 OR $8::bigint > 0",
+    at=_P["created_at"],
+    turns="$7::int",
+    cost_cents="$6",
+    tokens_saved="$8",
+)
 _STORED = _P | {"turn_number": "turn_number"}
 # One statement, so that the usual write is one round trip and holds the row lock for no longer. A new turn
 # ($10) gets its number here, since other threads take numbers while it is planned.
@@ -55,11 +64,11 @@ _SAVE_TURN = f"""
             version = thread.version,
             turn_count = turn_count + $10::bool::int, next_number = next_number + $10::bool::int,
             head_thread_id = CASE WHEN {_TAKES_THE_HEAD} THEN thread.id ELSE head_thread_id END,
-            tokens = tokens + $5, cost_cents = cost_cents + $6, echoes = echoes + $7,
+            tokens = tokens + $5, cost_cents = cost_cents + $6,
             tokens_saved = tokens_saved + $8, {note_owner_sql(_P["user_id"], _P["has_user_message"])},
             last_turn_at = greatest(last_turn_at, {_P["created_at"]}), archived_at = NULL
         FROM thread WHERE c.id = $1
-        RETURNING c.id, c.version,
+        RETURNING c.id, c.tenant, c.version,
             CASE WHEN $10 THEN next_number - 1 ELSE {_P["turn_number"]} END AS turn_number
     ), turn AS (
         INSERT INTO conversation_turns (conversation_id, body, {ROW_COLUMNS})
@@ -69,15 +78,17 @@ _SAVE_TURN = f"""
     ), key AS (
         INSERT INTO idempotency_keys (conversation_id, digest, fingerprint, turn_id)
         SELECT id, $9, $4, {_P["id"]} FROM conversation WHERE $4::bytea IS NOT NULL
-    ), work AS ({_QUEUE_WORK})
+    ), work AS ({_QUEUE_WORK}), counted AS ({_COUNT})
     SELECT version, turn_number FROM conversation
 """
-_ADD_COST = """
+_ADD_COST = f"""
     WITH turn AS (
         UPDATE conversation_turns SET cost_cents = coalesce(cost_cents, 0) + $3
         WHERE conversation_id = $1 AND id = $2 RETURNING id
-    )
-    UPDATE conversations SET cost_cents = cost_cents + $3 WHERE id = $1 AND EXISTS (SELECT FROM turn)
+    ), session AS (
+        UPDATE conversations SET cost_cents = cost_cents + $3 WHERE id = $1 AND EXISTS (SELECT FROM turn)
+        RETURNING tenant
+    ) {count_sql("session", cost_cents="$3")}
 """
 
 
@@ -95,8 +106,11 @@ class TurnWrite:
     key_digest: bytes | None = None
     fingerprint: bytes | None = None  # given when the turn's key is new
     cost_cents: float = 0
-    is_echo: bool = False
     tokens_saved: int = 0
+    events: list[NewEvent] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.row.has_drafts = bool(self.body.drafts)
 
 
 async def save_turn(
@@ -106,7 +120,7 @@ async def save_turn(
     turn: TurnWrite,
     if_version: int = _ANY_VERSION,
 ) -> int | None:
-    """Stores the turn, its key and its jobs, and gives a new row its number.
+    """Stores the turn, its key, its jobs and its counts, and gives a new row its number.
 
     Returns the session's new version, or None if the thread has changed since `if_version`.
     """
@@ -119,7 +133,7 @@ async def save_turn(
             turn.fingerprint,
             turn.row.tokens if turn.row.status == "COMPLETED" else 0,
             turn.cost_cents,
-            int(turn.is_echo),
+            int(turn.row.status == "COMPLETED"),
             turn.tokens_saved,
             turn.key_digest,
             turn.row.turn_number >= session.next_number,

@@ -2,8 +2,8 @@
 
 from sqlmodel import SQLModel
 
-from app.storage.tables import access, forgetting, jobs, memory, resending, sessions, turns
+from app.storage.tables import access, events, forgetting, jobs, memory, resending, sessions, turns
 
 metadata = SQLModel.metadata
 
-__all__ = ["access", "forgetting", "jobs", "memory", "metadata", "resending", "sessions", "turns"]
+__all__ = ["access", "events", "forgetting", "jobs", "memory", "metadata", "resending", "sessions", "turns"]

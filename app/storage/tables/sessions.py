@@ -39,9 +39,21 @@ class Conversation(SQLModel, table=True):
     echoes: int = column(sa.BigInteger, default="0")
     replays: int = column(sa.BigInteger, default="0")
     tokens_saved: int = column(sa.BigInteger, default="0")
+    has_echo: bool = column(sa.Boolean, default="false")
+    imported_echoes: int = column(sa.BigInteger, default="0")  # the part that the tenant's totals leave out
+    imported_cost_cents: float = column(sa.Double, default="0")
     created_at: datetime = column(Timestamp, default="now()")
     last_turn_at: datetime | None = column(Timestamp, null=True)
     archived_at: datetime | None = column(Timestamp, null=True)
+
+
+class Tenant(SQLModel, table=True):
+    """Only a tenant that has set a policy has a row."""
+
+    __tablename__ = "tenants"
+
+    name: str = column(sa.Text, primary=True)
+    policy: dict[str, Any] = column(JSONB)
 
 
 class Thread(SQLModel, table=True):

@@ -76,6 +76,7 @@ class ConversationTurn(SQLModel, table=True):
     revision: int = column(sa.Integer)
     user_id: str | None = column(sa.Text, null=True)
     has_user_message: bool = column(sa.Boolean, default="true")
+    has_drafts: bool = column(sa.Boolean, default="false")
     lease_digest: bytes | None = column(sa.LargeBinary, null=True)
     lease_seconds: float | None = column(sa.Double, null=True)
     lease_expires_at: datetime | None = column(Timestamp, null=True)

@@ -1,0 +1,62 @@
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from app.events import service
+from app.events.schemas import (
+    AllowanceJson,
+    EventItem,
+    EventJson,
+    EventQuery,
+    FeedbackRequest,
+    StatsItem,
+    StatsQuery,
+)
+from app.storage.paging import Page, Paging
+from app.turns.schemas import Outcome
+from app.web.calls import caller_of, services_of
+from app.web.responses import JsonResponse
+from app.web.routing import json_router
+
+router = json_router("Events", prefix="/api")
+
+
+@router.get("/events", response_model=Page[EventItem])
+async def list_events(request: Request, query: Annotated[EventQuery, Query()]) -> Response:
+    """The echoes that were caught and the caps that were reached, newest first."""
+    database, tenant = services_of(request).database, caller_of(request).tenant
+    return JsonResponse(await service.list_events(database, tenant, query))
+
+
+@router.get("/events/{event_id}", response_model=EventJson)
+async def get_event(request: Request, event_id: str) -> Response:
+    """With its reason, and what the model said that was not delivered."""
+    history, tenant = services_of(request).history, caller_of(request).tenant
+    return JsonResponse(await service.get_event(history, tenant, event_id))
+
+
+@router.post("/events/{event_id}/feedback", response_model=EventJson)
+async def give_feedback(request: Request, event_id: str, body: FeedbackRequest) -> Response:
+    """Replaces earlier feedback. An allowance stays until it is taken back."""
+    history, tenant = services_of(request).history, caller_of(request).tenant
+    return JsonResponse(await service.give_feedback(history, tenant, event_id, body))
+
+
+@router.get("/allowed", response_model=Page[AllowanceJson])
+async def list_allowances(request: Request, paging: Annotated[Paging, Query()]) -> Response:
+    """The replies and tools that are no longer flagged."""
+    database, tenant = services_of(request).database, caller_of(request).tenant
+    return JsonResponse(await service.list_allowances(database, tenant, paging))
+
+
+@router.delete("/allowed/{allowance_id}", response_model=Outcome)
+async def take_back_allowance(request: Request, allowance_id: str) -> Response:
+    await service.take_back(services_of(request).database, caller_of(request).tenant, allowance_id)
+    return JsonResponse({"success": True, "message": "It will be flagged again."})
+
+
+@router.get("/stats", response_model=Page[StatsItem])
+async def get_stats(request: Request, query: Annotated[StatsQuery, Query()]) -> Response:
+    """Counts for each hour or day (UTC) in which anything happened."""
+    database, tenant = services_of(request).database, caller_of(request).tenant
+    return JsonResponse(await service.get_stats(database, tenant, query))

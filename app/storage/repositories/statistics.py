@@ -1,0 +1,88 @@
+"""A tenant's counts by the hour.
+
+A write adds a row of its own, so writers never wait for each other. The sweep merges those rows, which makes
+reading quicker and changes no sum.
+"""
+
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+from app.storage.database import Executor
+
+_COUNTS = ("turns", "echoes", "regenerated", "stopped", "rejected", "replays", "tokens_saved", "cost_cents")
+_SUMS = ", ".join(f"sum({name}) AS {name}" for name in _COUNTS)
+_MERGED_AT_ONCE = 100_000
+_MERGE = f"""
+    WITH loose AS (
+        DELETE FROM statistics WHERE id = ANY(ARRAY(
+            SELECT id FROM statistics WHERE NOT is_merged LIMIT {_MERGED_AT_ONCE} FOR UPDATE SKIP LOCKED
+        )) RETURNING *
+    ), merged AS (
+        INSERT INTO statistics (tenant, hour, kind, is_merged, {", ".join(_COUNTS)})
+        SELECT tenant, hour, kind, true, {_SUMS} FROM loose GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
+        ON CONFLICT (tenant, hour, kind) WHERE is_merged DO UPDATE
+        SET {", ".join(f"{name} = statistics.{name} + excluded.{name}" for name in _COUNTS)}
+    )
+    SELECT count(*) FROM loose
+"""
+# The buckets are found one by one in the index, so a page costs the same however long the past is.
+_BUCKETS = f"""
+    WITH RECURSIVE bucket (start, number) AS (
+        SELECT $3::timestamptz, 0
+        UNION ALL
+        SELECT ({{next_start}}), number + 1 FROM bucket WHERE start IS NOT NULL AND number < $5
+    )
+    SELECT start, sums.* FROM bucket, LATERAL (
+        SELECT coalesce(jsonb_object_agg(kind, echoes) FILTER (WHERE echoes > 0), jsonb_build_object()),
+            sum(turns)::bigint, sum(regenerated)::bigint, sum(stopped)::bigint, sum(rejected)::bigint,
+            sum(replays)::bigint, sum(tokens_saved)::bigint, sum(cost_cents)
+        FROM (
+            SELECT kind, {_SUMS} FROM statistics
+            WHERE tenant = $1 AND hour >= start AND hour < start + $2::interval GROUP BY kind
+        ) kinds
+    ) sums WHERE number > 0 AND start IS NOT NULL ORDER BY number
+"""
+_START = "SELECT date_bin($2, {}(hour), 'epoch') FROM statistics WHERE tenant = $1 AND hour >= $4 AND {}"
+_IN_ORDER = {
+    "asc": _BUCKETS.format(next_start=_START.format("min", "hour >= start + $2::interval")),
+    "desc": _BUCKETS.format(next_start=_START.format("max", "hour < start")),
+}
+
+
+class Counts(NamedTuple):
+    start: datetime
+    echoes: dict[str, int]
+    turns: int
+    regenerated: int
+    stopped: int
+    rejected: int
+    replays: int
+    tokens_saved: int
+    cost_cents: float
+
+
+def count_sql(source: str, at: str = "now()", **counts: str) -> str:
+    """A statement that adds `counts` for each row of `source`, which has a `tenant`."""
+    return (
+        f"INSERT INTO statistics (tenant, hour, {', '.join(counts)})"
+        f" SELECT tenant, date_bin('1 h', {at}, 'epoch'), {', '.join(counts.values())} FROM {source}"
+    )
+
+
+async def merge(executor: Executor) -> None:
+    while await executor.fetchval(_MERGE) == _MERGED_AT_ONCE:
+        pass
+
+
+async def read_buckets(
+    executor: Executor,
+    tenant: str,
+    size: timedelta,
+    *,
+    since: datetime,
+    after: datetime,
+    order: Literal["asc", "desc"],
+    limit: int,
+) -> list[Counts]:
+    """Those that hold anything, from the one that follows the start `after`. `since` is a bucket's start."""
+    return [Counts(*row) for row in await executor.fetch(_IN_ORDER[order], tenant, size, after, since, limit)]
