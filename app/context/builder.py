@@ -2,12 +2,19 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from operator import attrgetter
 
 from app.context.entries import Entry, entries_of, note_origins
-from app.context.limits import Limits, overhead_tokens, schema_host_tokens
+from app.context.limits import (
+    LONG_RUN_PACE,
+    LONG_RUN_ROOM,
+    USUAL_PACE,
+    Limits,
+    overhead_tokens,
+    schema_host_tokens,
+)
 from app.context.markers import offers_reading
 from app.context.plan import Plan, without_unbound_reasoning
 from app.context.schemas import Asker, Context, ContextRequest, Part, Report, Source
@@ -16,6 +23,8 @@ from app.messages.families import DEFAULT_MODEL, family_of
 from app.messages.model import Message
 from app.policy import DEFAULT_MAX_TOKENS
 from app.storage.branch import Branch
+
+_JUST_ASKED_MESSAGES = 8
 
 
 @dataclass
@@ -68,7 +77,16 @@ class PromptBuilder:
         uses_tools = any(entry.role == "tool" for entry in entries[max(0, start - 1) :])
         recall_tokens = 0 if self.request.query == "" else self.request.recall_tokens
         recall_leads = self.asks(entries) and not uses_tools
-        return Limits.of(self.budget, room, self.branch.policy, recall_tokens, recall_leads=recall_leads)
+        pace = LONG_RUN_PACE if uses_tools and room >= LONG_RUN_ROOM else USUAL_PACE
+        limits = Limits.of(
+            self.budget, room, self.branch.policy, recall_tokens, pace, recall_leads=recall_leads
+        )
+        was_just_asked = self.request.query or any(
+            entry.role == "user" for entry in entries[-_JUST_ASKED_MESSAGES:]
+        )
+        if pace is LONG_RUN_PACE and recall_tokens is None and not was_just_asked:
+            return replace(limits, recall=0)  # excerpts for the same request again would only cost the cache
+        return limits
 
     def asks(self, entries: Sequence[Entry]) -> bool:
         """Whether there is a question to recall for, and not just a default."""

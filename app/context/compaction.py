@@ -8,6 +8,7 @@ the window overflows. So any process can replay them from the last checkpoint, a
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from app.context.entries import Entry, Step, messages_in, step_of, tokens_in
 from app.context.limits import Limits
@@ -19,12 +20,10 @@ LEAST_MESSAGE_TOKENS = 32
 _GENEROUS_CHARS_PER_TOKEN = 6
 _ATTEMPTS = 6
 
-KEPT_SHARE = 0.4
-"""How full a compaction leaves the window. The rest is for turns to come, which then only append."""
-
-_LEAST_OLDER_SHARE = 0.25
+_NAMES_SHARE = 0.25
+_OVERSIZED_SHARE = 0.25
+_LEAST_OVERSIZED_TOKENS = 4000
 _FIRST_CHECKPOINT_IN_BUDGETS = 2
-_STRIDE_SHARE = 0.98 - KEPT_SHARE
 
 
 @dataclass(slots=True)
@@ -39,7 +38,7 @@ class Window:
 def last_checkpoint(position: float, limits: Limits, margin: float) -> float:
     """0 before the first."""
     first = _FIRST_CHECKPOINT_IN_BUDGETS * max(0, limits.room)
-    stride = max(1, int(limits.window * _STRIDE_SHARE / margin))
+    stride = max(1, int(limits.window * limits.pace.stride / margin))
     return 0 if position < first else position - (position - first) % stride
 
 
@@ -102,7 +101,7 @@ class Compactor:
         self._steps = steps
         self._is_complete = is_complete
         self._limits = limits
-        self._lighten = Entry.folded if limits.policy.compact else Entry.without_images
+        self._lighten = partial(lightened, limits=limits)
 
     def recent_start(self, end: int, keep_messages: int) -> int:
         """Where the steps begin that hold the last `keep_messages`."""
@@ -140,7 +139,8 @@ class Compactor:
     def _all_of(self, first: int, recent: list[Step]) -> Window | None:
         if not self._is_complete:
             return None
-        tokens = self._limits.room - tokens_in(recent)
+        room = self._limits.room
+        tokens = min(room - tokens_in(recent), room * self._limits.pace.most_folded)
         messages = self._limits.all_messages - messages_in(recent)
         if len(self._older(first, self._lighten, tokens, messages)) < first:
             return None
@@ -150,8 +150,8 @@ class Compactor:
         return Window(0, older + recent, is_all=True)
 
     def _newest_of(self, first: int, recent: list[Step], set_aside: int) -> Window:
-        size, used = self._limits.window, tokens_in(recent)
-        tokens = max(KEPT_SHARE * size - set_aside - used, min(_LEAST_OLDER_SHARE * size, size - used))
+        size, pace, used = self._limits.window, self._limits.pace, tokens_in(recent)
+        tokens = max(pace.kept * size - set_aside - used, min(pace.least_older * size, size - used))
         messages = self._limits.window_messages // 2 - messages_in(recent)
         older = self._older(first, self._lighten, tokens, messages)
         # It opens with the user's words if they are near, rather than with the answer to something unseen.
@@ -192,6 +192,26 @@ class Compactor:
             if tokens_in(steps) <= room:
                 break
         return steps
+
+
+def lightened(entry: Entry, limits: Limits) -> Entry:
+    """As it stands in an old step."""
+    return entry.folded(limits.name_chars) if limits.policy.compact else entry.without_images()
+
+
+def with_oversized_results_cut(steps: Sequence[Step], limits: Limits) -> list[Step]:
+    """A result that can never fit is cut once, to a size that leaves room for the next steps.
+
+    Cut to all the room, it would be cut anew at each of them, and never be read from the provider's cache.
+    """
+    tokens = max(int(limits.room * _OVERSIZED_SHARE), _LEAST_OVERSIZED_TOKENS)
+
+    def cut(entry: Entry) -> Entry:
+        if entry.role != "tool" or not tokens < limits.room < entry.tokens or entry.message.attachments:
+            return entry
+        return entry.variant(("cut", tokens), lambda: replace(_cut_entry(entry, tokens), whole=entry))
+
+    return [step.map(cut) if step.tokens > limits.room else step for step in steps]
 
 
 def with_newest_images(steps: Sequence[Step], count: int) -> list[Step]:
@@ -245,6 +265,7 @@ def _cut_entry(entry: Entry, tokens: int) -> Entry:
     """To `tokens` beside what is never cut, or as near as it gets."""
     if _text_tokens(entry) <= tokens:
         return entry
+    entry = entry.whole or entry
     bare = _shortened(entry, 0, keep_attachments=True)
     if entry.origin and _text_tokens(bare) > tokens:  # no room to say where the rest is
         return _cut_entry(replace(entry, origin=None), tokens)
@@ -263,7 +284,10 @@ def _cut_entry(entry: Entry, tokens: int) -> Entry:
 
 def _shortened(entry: Entry, chars: int, keep_attachments: bool) -> Entry:
     message = entry.message.shortened(
-        chars, keep_attachments=keep_attachments, keep_reasoning=entry.keeps_reasoning, remark=entry.remark
+        chars,
+        keep_attachments=keep_attachments,
+        keep_reasoning=entry.keeps_reasoning,
+        remark=entry.remark(int(chars * _NAMES_SHARE)),
     )
     return entry.rewritten(message, is_cut=True)
 

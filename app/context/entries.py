@@ -30,7 +30,7 @@ class Entry:
 
     `position` is the number of tokens before it on its branch, hidden turns included. One that `joins_next`
     goes into the prompt as the first paragraph of the message after it. It has an `origin` if the agent
-    can read back what is cut from it.
+    can read back what is cut from it. One that stands for an oversized result has that as its `whole`.
     """
 
     message: Message
@@ -39,6 +39,7 @@ class Entry:
     index: int | None = None
     position: float = 0
     origin: Origin | None = None
+    whole: "Entry | None" = None
     in_parallel: bool = False
     changed: bool = False
     is_cut: bool = False
@@ -82,9 +83,8 @@ class Entry:
         tokens += reasoning_tokens(self.message, self.family) if self.keeps_reasoning else 0
         return sum(self.image_tokens) + int(tokens * self.family.margin)
 
-    @property
-    def remark(self) -> Remark:
-        return partial(remark, self.message, self.origin)
+    def remark(self, name_chars: int) -> Remark:
+        return partial(remark, self.message, self.origin, name_chars)
 
     def rewritten(self, message: Message, *, is_cut: bool = False) -> "Entry":
         if message is self.message:
@@ -92,10 +92,10 @@ class Entry:
         return replace(self, message=message, changed=True, is_cut=self.is_cut or is_cut)
 
     def as_parallel_result(self) -> "Entry":
-        return self._variant("parallel", partial(replace, self, in_parallel=True))
+        return self.variant("parallel", partial(replace, self, in_parallel=True))
 
     def joining_next(self) -> "Entry":
-        return self._variant("joining", partial(replace, self, joins_next=True))
+        return self.variant("joining", partial(replace, self, joins_next=True))
 
     def keeping_attachments(self) -> "Entry":
         return replace(self, keeps_attachments=True) if self.message.attachments else self
@@ -103,36 +103,36 @@ class Entry:
     def keeping_reasoning(self) -> "Entry":
         if self.role != "assistant":
             return self
-        return self._variant("in progress", partial(replace, self, keeps_reasoning=True))
+        return self.variant("in progress", partial(replace, self, keeps_reasoning=True))
 
     def with_newest_images(self, count: int) -> "Entry":
         if self.keeps_attachments or (excess := len(self.image_tokens) - count) <= 0:
             return self
-        return self._variant(count, partial(self._without_oldest_images, excess))
+        return self.variant(count, partial(self._without_oldest_images, excess))
 
     def without_images(self) -> "Entry":
         return self.with_newest_images(0)
 
-    def folded(self) -> "Entry":
+    def folded(self, name_chars: int) -> "Entry":
         """As it stands in an old step: a call in brief, or a result on one line."""
         if self.role != "tool" and not self.call_ids:
             return self.without_images()
-        return self._variant("folded", self._fold)
+        return self.variant(("folded", name_chars), partial((self.whole or self)._fold, name_chars))
 
     def _without_oldest_images(self, count: int) -> "Entry":
         message = self.message.without_images(count)
         return replace(self, message=message, changed=True, images_removed=self.images_removed + count)
 
-    def _fold(self) -> "Entry":
+    def _fold(self, name_chars: int) -> "Entry":
         plain = self.without_images()
         if self.role == "tool":
-            message = plain.message.with_results_on_one_line(_FOLDED_RESULT_CHARS, self.remark)
+            message = plain.message.with_results_on_one_line(_FOLDED_RESULT_CHARS, self.remark(name_chars))
         else:
-            message = plain.message.with_short_arguments(_FOLDED_ARGUMENT_CHARS, self.remark)
+            message = plain.message.with_short_arguments(_FOLDED_ARGUMENT_CHARS, self.remark(name_chars))
         folded = plain.rewritten(message, is_cut=True)
         return folded if folded.tokens < plain.tokens else plain
 
-    def _variant(self, key: Hashable, make: Callable[[], "Entry"]) -> "Entry":
+    def variant(self, key: Hashable, make: Callable[[], "Entry"]) -> "Entry":
         if key not in self._variants:
             self._variants[key] = make()
         return self._variants[key]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from app.context.schemas import ContextRequest
 from app.messages import codec
@@ -16,9 +17,30 @@ _DEFAULT_RECALL_TOKENS = 4000
 _CONVERSATION_RECALL_SHARE = 0.8
 _AGENT_RECALL_SHARE = 0.25
 _MOST_SUMMARY_SHARE = 0.3
+_BUDGET_TOKENS_PER_NAME_CHAR = 16
 
 _FORMAT_OVERHEAD = 4
 _FORCED_CALL_OVERHEAD = 7
+
+
+class Pace(NamedTuple):
+    """How deep a compaction cuts, and how often one is due, in shares of the window.
+
+    It leaves the window `kept` full, so that turns to come only append, but gives the steps before the recent
+    ones at least `least_older`. If all of those take at most `most_folded` of the room, none is left out.
+    """
+
+    kept: float
+    least_older: float
+    most_folded: float
+    stride: float
+
+
+USUAL_PACE = Pace(kept=0.4, least_older=0.25, most_folded=1, stride=0.98 - 0.4)
+# Each compaction is paid for in full, and a run of large results has many. So they are deep and rare.
+LONG_RUN_PACE = Pace(kept=0.25, least_older=0.12, most_folded=0.4, stride=2)
+LONG_RUN_ROOM = 8000
+_LONG_RUN_RECALL_TOKENS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,21 +57,35 @@ class Limits:
     summary: int
     recall: int
     policy: Policy
+    pace: Pace
 
     @classmethod
     def of(
-        cls, budget: int, room: int, policy: Policy, recall_tokens: int | None, *, recall_leads: bool
+        cls,
+        budget: int,
+        room: int,
+        policy: Policy,
+        recall_tokens: int | None,
+        pace: Pace,
+        *,
+        recall_leads: bool,
     ) -> "Limits":
         """A question in a conversation needs recall most. An agent at work needs its last steps more."""
         recall = _DEFAULT_RECALL_TOKENS if recall_tokens is None else recall_tokens
         share = _CONVERSATION_RECALL_SHARE if recall_leads or recall_tokens else _AGENT_RECALL_SHARE
-        rest = room - min(recall, int(room * share))
+        set_aside = _LONG_RUN_RECALL_TOKENS if pace is LONG_RUN_PACE and recall_tokens is None else recall
+        rest = room - min(set_aside, int(room * share))
         least_summary = min(3 * SUMMARY_FRAME_TOKENS, room // 4)
         summary = min(
             policy.summary_target_tokens + SUMMARY_FRAME_TOKENS,
             max(int(rest * _MOST_SUMMARY_SHARE), least_summary),
         )
-        return cls(budget, room, max(0, rest - summary), summary, recall, policy)
+        return cls(budget, room, max(0, rest - summary), summary, recall, policy, pace)
+
+    @property
+    def name_chars(self) -> int:
+        """How much of a marker may list the names that were cut."""
+        return self.budget // _BUDGET_TOKENS_PER_NAME_CHAR
 
     @property
     def all_messages(self) -> int:

@@ -7,7 +7,13 @@ from itertools import chain
 from uuid import UUID
 
 from app.context.alternation import alternating, marker, opens_with_reply
-from app.context.compaction import Compactor, Window, choose_window, with_newest_images
+from app.context.compaction import (
+    Compactor,
+    Window,
+    choose_window,
+    with_newest_images,
+    with_oversized_results_cut,
+)
 from app.context.entries import Entry, Step, messages_in, step_of, steps_of, tokens_in
 from app.context.errors import BudgetTooSmall
 from app.context.limits import Limits
@@ -71,6 +77,7 @@ def plan_window(
 ) -> Plan:
     whole = _whole_history(tail, input, muted)
     steps = with_newest_images(_with_newest_as_one(whole, limits), limits.policy.max_images)
+    steps = with_oversized_results_cut(steps, limits)
     window, opener = _window_of(steps, tail, limits, checkpoint, len(input))
     pinned: list[Entry] = []
     choose = partial(choose_window, is_complete=False, checkpoint=checkpoint, input_messages=len(input))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from uuid import UUID
 
+from app.context.compaction import lightened
 from app.context.entries import Entry, entries_of_turn
 from app.context.limits import Limits
 from app.messages.families import ModelFamily
@@ -68,7 +69,7 @@ class Tail:
             if entry.position >= checkpoint:
                 break
             if entry.position >= oldest.tokens_through:
-                tokens += (entry.folded() if limits.policy.compact else entry.without_images()).tokens
+                tokens += lightened(entry, limits).tokens
                 messages += 1
         return tokens > limits.room or messages > limits.all_messages
 

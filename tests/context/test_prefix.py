@@ -1,7 +1,7 @@
 from itertools import pairwise
 
 from app.services import Services
-from tests.context.samples import filler, small_talk
+from tests.context.samples import calls, filler, result, small_talk
 from tests.support.chats import Chat
 from tests.support.prompts import shares_in, text_in
 
@@ -42,3 +42,36 @@ async def test_a_whole_history_in_one_turn_is_windowed_too(chat):
     assert unstored.messages[-4:] == messages[-4:] and shares_in(unstored)[0].part == "summary"
     assert [source.part for source in shares_in(stored)[-2:]] == ["recall", "input"]
     assert "7781-Quartz" in text_in(stored, "recall")
+
+
+async def test_a_result_that_can_never_fit_is_cut_once(chat):
+    await chat.record("Find the bug.", calls("0"))
+    previous = []
+    for step, words in enumerate((12_000, 50, 50)):
+        input = result(str(step), filler(step, words))
+        context = await chat.context(input=input, max_tokens=9000, recall_tokens=0)
+        assert context.messages[: len(previous)] == previous and context.report.truncated_messages == 1
+        previous = context.messages
+        await chat.record(input, calls(str(step + 1)))
+
+
+async def test_a_marker_lists_the_names_that_were_cut(chat):
+    code = f"{filler(0, 900)} def load_rows(path): see app/io.py, e.g. RowReader. {filler(1, 900)}"
+    await chat.record("Find the bug.", calls("0"))
+    await chat.record(result("0", code), "I will go on.")
+    await small_talk(chat, 2)
+    context = await chat.context(max_tokens=1000, recall_tokens=0)
+    assert "truncated, naming load_rows app/io.py RowReader …]" in context.messages[2].text
+
+
+async def test_a_long_run_recalls_only_just_after_a_request(chat):
+    await chat.record("The vault code is Quartz-7781.", "OK.")
+    for turn in range(4):
+        await chat.record(filler(turn, 2500), "OK.")
+    await chat.record("Open the vault with its code.", calls("0"))
+    recalled = []
+    for step in range(6):
+        input = result(str(step), "Still locked.")
+        recalled.append(bool((await chat.context(input=input, max_tokens=9000)).report.recalled_turn_ids))
+        await chat.record(input, calls(str(step + 1)))
+    assert recalled == [True] * 3 + [False] * 3
