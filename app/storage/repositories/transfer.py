@@ -13,10 +13,8 @@ from app.storage.rows import ROW_COLUMNS, TurnRow
 _TURNS_PER_READ = 500
 
 _HEADER = """
-    SELECT (SELECT policy FROM conversations WHERE id = $1), count(*), count(user_id) > 0 OR count(*) FILTER (
-            WHERE (SELECT has_echo FROM conversations WHERE id = $1)
-                AND (body IS NULL OR position('"drafts":'::bytea IN body) > 0)
-        ) > 0
+    SELECT (SELECT policy FROM conversations WHERE id = $1), count(*),
+        count(*) FILTER (WHERE user_id IS NOT NULL OR has_drafts) > 0
     FROM conversation_turns WHERE conversation_id = $1 AND forget_id IS NULL
 """
 _OTHER_THREADS = """
