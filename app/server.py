@@ -8,10 +8,23 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from app.api import admin, branches, context, events, monitoring, retention, search, sessions, transfer, turns
+from app.api import (
+    admin,
+    branches,
+    context,
+    events,
+    monitoring,
+    retention,
+    search,
+    sessions,
+    transfer,
+    turns,
+    users,
+)
 from app.console import routes as console
 from app.gateway import routes as gateway
 from app.logs import configure_logging
+from app.mcp import routes as mcp
 from app.services import Services
 from app.settings import load_settings
 from app.web.auth import Authentication, Keyring, is_public
@@ -31,6 +44,8 @@ _FRONT_DOORS = (
     branches,
     retention,
     transfer,
+    users,
+    mcp,
     admin,
     monitoring,
     console,

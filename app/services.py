@@ -12,6 +12,7 @@ from app.llm.prices import load_prices
 from app.llm.windows import ModelWindows
 from app.memory.recall.search import Recall
 from app.messages.tokens import count_text
+from app.sessions.tool_calls import ToolCalls
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.history import History
@@ -42,6 +43,7 @@ class Services:
         self.echoes = ResponseDeduplicationMiddleware(self.history, self.embeddings)
         self.recall = Recall(self.history, self.embeddings)
         self.contexts = ContextWindowManager(self.database, self.history, self.recall)
+        self.tools = ToolCalls(self.history, self.recall, self.writer)
         self.previews = Previews(self.history, self.contexts, self.echoes)
         self.recorder = TurnRecorder(settings, self.history, self.writer, self.echoes, self.previews)
         self.leases = Leases(settings, self.history, self.writer, self.echoes)

@@ -5,6 +5,7 @@ from app.jobs.runner import Handler
 from app.memory.recall.indexer import Indexer
 from app.memory.summaries.summarizer import Summarizer
 from app.retention.cleanup import erase_expired_forgets, run_cleanup
+from app.retention.users import carry_out
 from app.services import Services
 from app.storage.repositories.jobs import JobKind
 
@@ -16,6 +17,7 @@ def handlers_for(services: Services) -> dict[str, Handler]:
         JobKind.SUMMARIZE: summarizer.run,
         JobKind.SUMMARIZE_NOW: summarizer.run,
         JobKind.ERASE_EXPIRED: lambda job: erase_expired_forgets(services.database, job.target),
+        JobKind.ERASE_USER: lambda job: carry_out(services.database, job.target),
         JobKind.CLEANUP: lambda job: run_cleanup(services.database, services.settings.policy, job.target),
     }
     if (url := services.settings.webhook_url) and (secret := services.settings.webhook_secret):

@@ -27,7 +27,7 @@ class CleanupRequest(RequestModel):
 
 @router.post("/cleanup", status_code=202, response_model=CleanupJob)
 async def clean_up(request: Request, body: CleanupRequest | None = None, key: KeyHeader = None) -> Response:
-    """Has a worker erase expired forgets and archive idle sessions, of all tenants. Needs an admin key."""
+    """Has a worker erase expired forgets, and archive or purge idle sessions. Needs an admin key."""
     services, body = services_of(request), body or CleanupRequest()
     job, replayed = await start_cleanup(
         services.database, body.retention_days, body.dry_run, idempotency_key(key)

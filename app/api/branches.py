@@ -1,37 +1,28 @@
 """Routes that choose what a model sees: the head, ignored turns, and the tools for both."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Body, Response
-from pydantic import ValidationError
 
-from app.api.writes import ThreadName, write
-from app.errors import InvalidRequest, describe_invalid
+from app.api.writes import write
 from app.messages.fields import JsonObject, RequestModel
-from app.sessions import branches, search, tools
-from app.sessions.errors import ToolNotFound
+from app.sessions import branches, tools
 from app.sessions.schemas import (
     Flags,
     Found,
     HeadMoved,
     Listed,
-    Listing,
-    ReadArguments,
-    SearchArguments,
     TurnIds,
     TurnText,
 )
 from app.storage.paging import Page
 from app.turns.schemas import TurnName
-from app.web.calls import SessionCall, Writing
+from app.web.calls import SessionCall, ThreadName, ToolUser, Writing
 from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router
 
 router = json_router("Control over memory", prefix="/api")
-
-Arguments = TypeVar("Arguments", bound=RequestModel)
 
 
 class HeadRequest(RequestModel):
@@ -49,12 +40,12 @@ async def move_head(call: Writing, body: HeadRequest) -> Response:
 @router.post("/sessions/{sid}/ignore", response_model=Flags)
 async def ignore_turns(call: Writing, body: TurnIds) -> Response:
     """Leaves turns out of the active branch's context, summaries, recall and echo checks."""
-    return await _flag(call, branches.set_ignored, body, ignored=True)
+    return await _flag(call, body, ignored=True)
 
 
 @router.post("/sessions/{sid}/unignore", response_model=Flags)
 async def unignore_turns(call: Writing, body: TurnIds) -> Response:
-    return await _flag(call, branches.set_ignored, body, ignored=False)
+    return await _flag(call, body, ignored=False)
 
 
 @router.get("/tools", response_model=Page[dict[str, Any]])
@@ -69,38 +60,13 @@ async def run_tool(
     name: str,
     arguments: Annotated[JsonObject | None, Body()] = None,
     thread: ThreadName = None,
+    user_id: ToolUser = None,
 ) -> Response:
     """The body is the call's arguments, and the response is its result."""
-    if name == "list_context":
-        listing = _checked(Listing, arguments)
-        return JsonResponse(await tools.list_context(call.services.history, call.ref, listing, thread))
-    if name in ("ignore_context", "unignore_context"):
-        named = _checked(TurnIds, arguments)
-        return await _flag(call, tools.ignore_context, named, ignored=name == "ignore_context", thread=thread)
-    history, recall = call.services.history, call.services.recall
-    if name == "search_context":
-        wanted = _checked(SearchArguments, arguments)
-        return JsonResponse(await search.search_context(history, recall, call.ref, wanted, thread))
-    if name == "read_context":
-        return JsonResponse(await search.read_context(history, call.ref, _checked(ReadArguments, arguments)))
-    raise ToolNotFound
+    arguments = (arguments or {}) | ({"user_id": user_id} if user_id else {})
+    return write_response(*await call.services.tools.run(call.ref, name, arguments, thread, call.key))
 
 
-def _checked(model: type[Arguments], arguments: dict[str, Any] | None) -> Arguments:
-    try:
-        return model.model_validate(arguments or {})
-    except ValidationError as error:
-        raise InvalidRequest(describe_invalid(error.errors())) from None
-
-
-async def _flag(
-    call: SessionCall,
-    operation: Callable[..., Awaitable[Any]],
-    named: TurnIds,
-    ignored: bool,
-    thread: str | None = None,
-) -> Response:
-    flag = partial(operation, turn_ids=named.turn_ids, ignored=ignored)
-    return write_response(
-        *await write(call, flag, "ignore", ignored, sorted(map(str, named.turn_ids)), thread=thread)
-    )
+async def _flag(call: SessionCall, named: TurnIds, ignored: bool) -> Response:
+    flag = partial(branches.set_ignored, turn_ids=named.turn_ids, ignored=ignored)
+    return write_response(*await write(call, flag, "ignore", ignored, sorted(map(str, named.turn_ids))))

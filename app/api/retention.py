@@ -1,18 +1,18 @@
 """Routes that take turns out of a session: pop, delete, forget and erase."""
 
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
-from fastapi import Response
+from fastapi import Query, Response
 from pydantic import Field
 
-from app.api.writes import ThreadName, write
+from app.api.writes import write
 from app.messages.fields import NoFields, RequestModel
-from app.retention import erasing, forgetting, popping
+from app.retention import popping, service
 from app.retention.schemas import Forgotten, Restored
 from app.turns.schemas import Outcome
-from app.web.calls import Writing
+from app.web.calls import ThreadName, Writing
 from app.web.responses import write_response
 from app.web.routing import json_router
 
@@ -36,7 +36,7 @@ async def pop_message(call: Writing, body: NoFields | None = None, thread: Threa
 async def delete_turn(call: Writing, turn_id: UUID) -> Response:
     """Erases one turn. Its children join its parent."""
     return write_response(
-        *await write(call, partial(erasing.delete_turn, turn_id=turn_id), "delete", str(turn_id))
+        *await write(call, partial(service.delete_turn, turn_id=turn_id), "delete", str(turn_id))
     )
 
 
@@ -45,17 +45,21 @@ async def forget(call: Writing, body: ForgetRequest | None = None) -> Response:
     """Hides all but the last turns at once, and erases them after the undo window."""
     keep_last = body.keep_last if body else 0
     return write_response(
-        *await write(call, partial(forgetting.forget, keep_last=keep_last), "forget", keep_last)
+        *await write(call, partial(service.forget, keep_last=keep_last), "forget", keep_last)
     )
 
 
 @router.post("/forget/undo", response_model=Restored)
 async def undo_forget(call: Writing, body: NoFields | None = None) -> Response:
     """Shows the last forget's turns again, in place."""
-    return write_response(*await write(call, forgetting.undo_forget, "undo"))
+    return write_response(*await write(call, service.undo_forget, "undo"))
 
 
 @router.delete("", response_model=Outcome)
-async def erase_session(call: Writing) -> Response:
-    """Erases every turn now, with no undo. The id and the policy stay."""
-    return write_response(*await write(call, erasing.erase_session, "erase"))
+async def erase_session(
+    call: Writing, purge: Annotated[bool, Query(description="Also drop its id, policy and events.")] = False
+) -> Response:
+    """Erases every turn now, with no undo. The id and the policy stay, unless it is purged."""
+    if purge:
+        return write_response(*await write(call, service.purge_session, "purge"))
+    return write_response(*await write(call, service.erase_session, "erase"))

@@ -1,21 +1,15 @@
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack
-from functools import partial
-from hashlib import sha256
-from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any
 from urllib.parse import quote
 
-from fastapi import Request, Response
+from fastapi import Response
 from fastapi.responses import StreamingResponse
-from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
-from app.transfer.export import export_session, spooled
-from app.transfer.importing import stage_file, store_staged
+from app.transfer import service
 from app.transfer.schemas import Imported
-from app.transfer.staging import Staging
+from app.transfer.spool import spooled
 from app.web.calls import Reading, Writing
 from app.web.responses import write_response
 from app.web.routing import json_router
@@ -23,7 +17,7 @@ from app.web.routing import json_router
 router = json_router("Export and import")
 
 _JSON_LINES = "application/x-ndjson"
-_FILE: dict[str, Any] = {"content": {_JSON_LINES: {"schema": {"type": "string", "format": "binary"}}}}
+FILE: dict[str, Any] = {"content": {_JSON_LINES: {"schema": {"type": "string", "format": "binary"}}}}
 
 
 class _Download(StreamingResponse):
@@ -41,31 +35,22 @@ class _Download(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-@router.get("/export", response_class=Response, responses={200: _FILE})
+async def download(source: AsyncGenerator[bytes, None], name: str) -> Response:
+    resources = AsyncExitStack()
+    return _Download(await resources.enter_async_context(spooled(source)), f"{name}.jsonl", resources)
+
+
+@router.get("/export", response_class=Response, responses={200: FILE})
 async def export(call: Reading) -> Response:
     """The whole tree with its ignore flags and the policy, as JSON Lines. Forgotten turns are left out."""
-    resources = AsyncExitStack()
-    chunks = await resources.enter_async_context(spooled(export_session(call.services.history, call.ref)))
-    return _Download(chunks, f"{call.ref.session_id}.jsonl", resources)
+    return await download(service.export_session(call.services.history, call.ref), call.ref.session_id)
 
 
-@router.post("/import", response_model=Imported, openapi_extra={"requestBody": _FILE | {"required": True}})
+@router.post("/import", response_model=Imported, openapi_extra={"requestBody": FILE | {"required": True}})
 async def import_file(call: Writing) -> Response:
     """The body is an export, or a chat transcript. All of it is stored, or nothing."""
-    services = call.services
-    with TemporaryFile() as upload, TemporaryFile() as spool:
-        checksum = await _receive(call.request, upload)
-        staging = Staging(spool, services.settings, await services.database.digests())
-        # Not in asyncio's few threads: this may take minutes, and other requests need those.
-        await run_in_threadpool(stage_file, upload, staging, services.settings.max_body_bytes)
-        store = partial(store_staged, staging=staging)
-        written = await services.writer.write(call.ref, store, call.retry("import", checksum), create=True)
+    services, chunks = call.services, call.request.stream()
+    written = await service.import_file(
+        services.settings, services.history, services.writer, call.ref, chunks, call.key
+    )
     return write_response(*written)
-
-
-async def _receive(request: Request, file: IO[bytes]) -> str:
-    checksum = sha256()
-    async for chunk in request.stream():
-        checksum.update(chunk)
-        await asyncio.to_thread(file.write, chunk)
-    return checksum.hexdigest()

@@ -1,17 +1,12 @@
 """Runs a route's change to a session once, however often it is retried."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import Query
-
-from app.policy import Name
 from app.storage.database import Connection
 from app.storage.repositories.sessions import Session
 from app.turns.commit import Written
 from app.web.calls import SessionCall
-
-ThreadName = Annotated[Name | None, Query(description="The name of a thread. Default: the head's thread.")]
 
 
 async def write(

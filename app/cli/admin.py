@@ -122,7 +122,7 @@ def cleanup(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what would happen.")] = False,
     data_dir: DataDir = None,
 ) -> None:
-    """Archive idle sessions and erase expired forgets, now. Safe to stop, and to run beside the server."""
+    """Archive or purge idle sessions and erase expired forgets. Safe to stop, and beside the server."""
     from rich.filesize import decimal
 
     from app.turns.schemas import count_of
@@ -138,6 +138,8 @@ def cleanup(
             f" {decimal(report.bytes_after)}, which {saved} {decimal(max(0, report.bytes_saved))}"
         )
     print(f"{line}.\n{erased} {count_of(report.turns_erased, 'forgotten turn')}.")
+    if report.sessions_purged:
+        print(f"{erased} {count_of(report.sessions_purged, 'session')} for their `delete_after_days`.")
 
 
 async def _run_with_progress(database: "Database", retention_days: int | None, dry_run: bool) -> "Report":
@@ -146,14 +148,12 @@ async def _run_with_progress(database: "Database", retention_days: int | None, d
 
     from app.retention.cleanup import Report, clean_up
     from app.settings import load_settings
-    from app.storage.repositories.archive import Retention
 
     report, logged = Report(), monotonic()
-    retention = Retention(retention_days, load_settings().policy.retention_days)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Cleaning up", total=None)
-        async for _ in clean_up(database, retention, report, dry_run=dry_run):
+        async for _ in clean_up(database, load_settings().policy, retention_days, report, dry_run=dry_run):
             done, found = report.sessions_checked, report.sessions_found
             status = f"{done:,} of {found:,} sessions, {report.turns_archived:,} turns"
             bar.update(task, description=status, completed=done, total=found or None)

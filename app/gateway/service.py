@@ -29,7 +29,7 @@ from app.llm.errors import UpstreamRefused
 from app.llm.windows import overflow_in
 from app.logs import REQUEST_ID
 from app.messages.model import reply_text
-from app.retention.forgetting import forget
+from app.retention.service import forget
 from app.services import Services
 from app.storage.database import unless_silent
 from app.turns.alignment import FORGOTTEN_REPLY

@@ -29,6 +29,7 @@ from app.storage.errors import TurnErased
 from app.storage.repositories.images import with_images
 from app.storage.repositories.leases import is_open, latest_twin
 from app.storage.repositories.sessions import UNSAVED, Session, SessionRef, ThreadOf
+from app.storage.repositories.user_erasures import is_key_erased
 from app.turns.errors import IdempotencyKeyReused, LeaseLost, SessionBusy, TurnInProgress
 from app.turns.inference import NotContinued, infer_session
 from app.turns.placement import Placement, branch_before, without_system
@@ -225,6 +226,7 @@ class GatewayTurn:
             is_inferred=request.ref is None,
             waits_for="session" if options.on_busy and waits else "thread",
             has_commands=has_commands,
+            found=self.session,
         )
         self._submitted = TurnRequest.model_construct(
             input=messages if request.has_full_history and not is_chained else without_system(messages),
@@ -260,6 +262,8 @@ class GatewayTurn:
             self.session = await self._services.history.session(self.session.ref)
 
     async def _submit(self, key: str | bytes) -> TurnResult:
+        if await self._retries_an_erased_turn():
+            raise TurnErased
         submit = partial(
             self._services.recorder.submit,
             key=key,
@@ -279,6 +283,21 @@ class GatewayTurn:
             self.session = await self._services.history.session(await self._inferred([]))
             return await submit(self.session.ref)
 
+    async def _retries_an_erased_turn(self) -> bool:
+        """An erase leaves a retry that names no session with none to find, so its user's are searched."""
+        request, database = self._request, self._services.database
+        user_id = request.options.user_id
+        is_retry = request.key or (request.is_marked_retry and self.session.id == UNSAVED)
+        if request.ref or not (user_id and is_retry):
+            return False
+        first, last = [(await database.digests()).of(request.key)] * 2 if request.key else self._made_keys
+        return await is_key_erased(database, request.caller.tenant, user_id, first, last)
+
+    @property
+    def _made_keys(self) -> tuple[bytes, bytes]:
+        """The first and the last that this request could get."""
+        return self._stem + bytes(_COUNT_BYTES), self._stem + b"\xff" * _COUNT_BYTES
+
     async def _store(self, fields: Json, kept: Json, done: Intervention) -> TurnResult:
         if (turn := self.stored) is None:
             self._routing = replace(self._routing, waits_for="nothing", intervention=done)
@@ -291,7 +310,7 @@ class GatewayTurn:
 
     async def _made_key(self, *, joins_twins: bool) -> bytes:
         request, database = self._request, self._services.database
-        first, last = self._stem + bytes(_COUNT_BYTES), self._stem + b"\xff" * _COUNT_BYTES
+        first, last = self._made_keys
         twin = (
             await latest_twin(database, self.session.id, first, last) if self.session.id != UNSAVED else None
         )

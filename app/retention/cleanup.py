@@ -1,4 +1,4 @@
-"""Erases expired forgets and archives idle sessions. Each step commits by itself."""
+"""Erases expired forgets, and purges or archives idle sessions. Each step commits by itself."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from app.policy import Policy
 from app.retention.errors import JobNotFound
-from app.retention.forgetting import erase_expired
 from app.retention.schemas import CleanupJob, JobStatus
+from app.retention.service import erase_expired, purge
 from app.storage.database import Database
 from app.storage.history import pack_block
 from app.storage.repositories import archive, cleanup_runs, forgets
 from app.storage.repositories.archive import Retention as Retention
+from app.storage.repositories.sessions import locked_session
 from app.turns.commit import Written
 from app.turns.errors import IdempotencyKeyReused
 from app.turns.reading import timestamp
@@ -28,6 +29,7 @@ class Report:
     sessions_found: int = 0
     sessions_checked: int = 0
     sessions_archived: int = 0
+    sessions_purged: int = 0
     turns_archived: int = 0
     turns_erased: int = 0
     bytes_before: int = 0
@@ -46,7 +48,7 @@ class Batch(NamedTuple):
 
 
 async def clean_up(
-    database: Database, retention: Retention, report: Report, *, dry_run: bool
+    database: Database, defaults: Policy, retention_days: int | None, report: Report, *, dry_run: bool
 ) -> AsyncIterator[None]:
     """Adds to `report`, and pauses after each step so that the caller can show or store it."""
     for conversation_id in await forgets.sessions_with_expired(database):
@@ -55,7 +57,12 @@ async def clean_up(
         else:
             report.turns_erased += await erase_expired_forgets(database, conversation_id)
         yield
-    idle = await archive.idle_sessions(database, retention)
+    due = await archive.sessions_to_purge(database, defaults.delete_after_days)
+    for conversation_id in due:
+        report.sessions_purged += dry_run or await _purge_if_due(database, conversation_id, defaults)
+        yield
+    retention = Retention(retention_days, defaults.retention_days)
+    idle = sorted(set(await archive.idle_sessions(database, retention)).difference(due))
     report.sessions_found = report.sessions_checked + len(idle)
     for conversation_id in idle:
         async for batch in archive_session(database, conversation_id, retention, dry_run=dry_run):
@@ -69,13 +76,22 @@ async def clean_up(
         yield
 
 
+async def _purge_if_due(database: Database, conversation_id: int, defaults: Policy) -> bool:
+    """It may have woken up since it was listed."""
+    async with locked_session(database, conversation_id) as connection:
+        is_due = await archive.is_due_for_purge(connection, conversation_id, defaults.delete_after_days)
+        if is_due:
+            await purge(connection, conversation_id)
+        return is_due
+
+
 async def archive_session(
     database: Database, conversation_id: int, retention: Retention, *, dry_run: bool
 ) -> AsyncIterator[Batch]:
     """One block a transaction, so it may stop anywhere. It ends early if the session wakes up."""
     after_number = 0
     while True:
-        access = database.connection() if dry_run else archive.locked_session(database, conversation_id)
+        access = database.connection() if dry_run else locked_session(database, conversation_id)
         async with access as connection:
             if not await archive.is_idle(connection, conversation_id, retention):
                 return
@@ -93,7 +109,7 @@ async def archive_session(
 
 
 async def erase_expired_forgets(database: Database, conversation_id: int) -> int:
-    async with archive.locked_session(database, conversation_id) as connection:
+    async with locked_session(database, conversation_id) as connection:
         return await erase_expired(connection, conversation_id)
 
 
@@ -137,9 +153,8 @@ async def run_cleanup(database: Database, defaults: Policy, run_id: int) -> None
     if run is None or run.finished_at:
         return
     report = Report() if run.dry_run else Report(**run.report or {})
-    retention = Retention(run.retention_days, defaults.retention_days)
     reported = monotonic()
-    async for _ in clean_up(database, retention, report, dry_run=run.dry_run):
+    async for _ in clean_up(database, defaults, run.retention_days, report, dry_run=run.dry_run):
         if monotonic() - reported > _REPORT_EVERY_SECONDS:
             await cleanup_runs.save_report(database, run_id, report.to_json(), finished=False)
             reported = monotonic()

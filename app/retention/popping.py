@@ -6,8 +6,8 @@ from uuid import UUID
 
 from app.memory.service import discard_derived
 from app.offload import run_sized
-from app.retention.erasing import remove_turn
 from app.retention.schemas import PoppedMessage
+from app.retention.service import remove_turn
 from app.storage.branch import Body
 from app.storage.database import Connection
 from app.storage.digests import Digests
@@ -37,7 +37,7 @@ async def pop(
     if await branches.is_shared(connection, session.id, row):
         await _branch_off(connection, session, row, rest)
     elif rest is None:
-        await remove_turn(connection, session, row)
+        await remove_turn(connection, session.id, row)
     else:
         await erasure.keep_digests(connection, session.id, row.message_digests[-1:])
         await _rewrite(connection, session, *rest)

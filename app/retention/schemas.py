@@ -16,6 +16,11 @@ class Restored(Outcome):
     restored_turns: int
 
 
+class UserErased(Outcome):
+    erased_turns: int
+    purged_sessions: int
+
+
 class PoppedMessage(TypedDict):
     """Stored with its key for a retry. `drop_popped_messages` finds it by its first field."""
 

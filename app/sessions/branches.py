@@ -14,7 +14,7 @@ from app.storage.database import Connection
 from app.storage.repositories import branches
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session, ThreadOf, in_thread
-from app.storage.repositories.threads import TurnOrRoot, activate, named_branch
+from app.storage.repositories.threads import TurnOrRoot, activate, named_branch, save_ignore_set
 from app.turns.schemas import count_of
 
 
@@ -35,7 +35,7 @@ async def set_ignored(
         raise TurnNotOnBranch
     flags = branch.ignored | named if ignored else branch.ignored - named
     if branch.tip and flags != branch.ignored:
-        set_id = await branches.save_ignore_set(connection, session.id, flags)
+        set_id = await save_ignore_set(connection, session.id, flags) if flags else None
         await branches.set_ignore_set(connection, branch.tip.id, set_id)
         await enqueue(connection, session.id, *AFTER_A_CHANGE)
     in_force = [str(turn_id) for turn_id in on_branch if turn_id in flags]

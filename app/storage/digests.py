@@ -14,3 +14,9 @@ class Digests:
 
     def as_bigint(self, data: bytes) -> int:
         return int.from_bytes(self.of(data)[:8], signed=True)
+
+
+def name_digest_sql(tenant: str, name: str) -> str:
+    """Of a session's or a user's id. Postgres makes it, so that a lookup can fall back on it at no cost."""
+    secret = "(SELECT value FROM secrets WHERE name = 'digests')"
+    return f"sha256({secret} || sha256(convert_to({tenant}, 'UTF8')) || convert_to({name}, 'UTF8'))"

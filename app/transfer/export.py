@@ -1,19 +1,16 @@
-"""A session as JSON Lines, as it stands at one moment and without what is forgotten."""
+"""Writes the lines of an export."""
 
-import asyncio
-import os
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager
-from tempfile import TemporaryFile
-from typing import IO, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 from uuid import UUID
 
 from app.messages import codec
 from app.storage.branch import Body
 from app.storage.database import Connection
 from app.storage.history import History
-from app.storage.repositories import branches, transfer
-from app.storage.repositories.sessions import Session, SessionRef
+from app.storage.repositories import transfer
+from app.storage.repositories.sessions import Session
+from app.storage.repositories.threads import ignore_set
 from app.storage.rows import TurnRow
 from app.transfer.schemas import FORMAT
 from app.turns.reading import messages_as_sent, timestamp
@@ -22,22 +19,8 @@ _TOKENS_PER_READ = 500_000
 # JSON allows these raw, but many readers of lines split at them.
 _LINE_BREAKS = {letter.encode(): f"\\u{ord(letter):04x}".encode() for letter in "\x85\u2028\u2029"}
 
-_CHUNK_BYTES = 256 * 1024
 
-
-async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[bytes, None]:
-    """Holds a database connection until it ends, so give it to callers through `spooled`."""
-    async with transfer.snapshot(history.database) as connection:
-        session = await history.session(ref, via=connection)
-        session.require_saved()
-        yield _encoded([await _header(connection, session)])
-        lines = _TurnLines(history, connection, session)
-        async for batch in transfer.turns_parents_first(connection, session.id):
-            for rows in _in_bounded_runs(batch):
-                yield await asyncio.to_thread(_encoded, await lines.of(rows))
-
-
-async def _header(connection: Connection, session: Session) -> dict[str, Any]:
+async def header_line(connection: Connection, session: Session) -> dict[str, Any]:
     policy, turn_count, needs_version_2 = await transfer.header_facts(connection, session.id)
     threads = [
         {"id": str(thread_id), "name": name, "head_id": head_id and str(head_id)}
@@ -54,7 +37,7 @@ async def _header(connection: Connection, session: Session) -> dict[str, Any]:
     } | ({"threads": threads} if threads else {})
 
 
-class _TurnLines:
+class TurnLines:
     def __init__(self, history: History, connection: Connection, session: Session) -> None:
         self._history = history
         self._connection = connection
@@ -92,11 +75,11 @@ class _TurnLines:
     async def _own_flags(self, row: TurnRow) -> list[str] | None:
         if row.ignore_set_id == self._ignore_set_of.get(row.parent_id):
             return None
-        ignored = await branches.ignored_turn_ids(self._connection, row.ignore_set_id)
+        ignored = await ignore_set(self._connection, row.ignore_set_id)
         return sorted(str(turn_id) for turn_id in ignored if turn_id in self._ignore_set_of)
 
 
-def _in_bounded_runs(rows: list[TurnRow]) -> Iterator[list[TurnRow]]:
+def in_bounded_runs(rows: list[TurnRow]) -> Iterator[list[TurnRow]]:
     """An image may be large for its tokens, so a turn with one ends a run."""
     start = tokens = 0
     for end, row in enumerate(rows, 1):
@@ -106,62 +89,8 @@ def _in_bounded_runs(rows: list[TurnRow]) -> Iterator[list[TurnRow]]:
             start, tokens = end, 0
 
 
-def _encoded(lines: Sequence[dict[str, Any]]) -> bytes:
+def encoded(lines: Sequence[Mapping[str, Any]]) -> bytes:
     data = b"".join(codec.encode(line) + b"\n" for line in lines)
     for raw, escaped in _LINE_BREAKS.items():
         data = data.replace(raw, escaped)
     return data
-
-
-@asynccontextmanager
-async def spooled(source: AsyncGenerator[bytes, None]) -> AsyncIterator[AsyncIterator[bytes]]:
-    """Enters once the source has given its first bytes, and raises what it raises before that."""
-    with TemporaryFile() as file:
-        spool = _Spool(file, source)
-        try:
-            await spool.has_more()
-            async with aclosing(spool.chunks()) as chunks:
-                yield chunks
-        finally:
-            await spool.stop()
-
-
-class _Spool:
-    def __init__(self, file: IO[bytes], source: AsyncGenerator[bytes, None]) -> None:
-        self._file = file
-        self._written = self._read = 0
-        self._changed = asyncio.Event()
-        self._filling = asyncio.create_task(self._fill(source))
-        self._filling.add_done_callback(lambda _: self._changed.set())
-
-    async def has_more(self) -> bool:
-        """The source's own timeouts bound this wait."""
-        while self._read == self._written:
-            if self._filling.done():
-                self._filling.result()
-                return False
-            self._changed.clear()
-            await self._changed.wait()
-        return True
-
-    async def chunks(self) -> AsyncGenerator[bytes, None]:
-        while await self.has_more():
-            size = min(_CHUNK_BYTES, self._written - self._read)
-            chunk = await asyncio.to_thread(os.pread, self._file.fileno(), size, self._read)
-            self._read += len(chunk)
-            yield chunk
-
-    async def stop(self) -> None:
-        self._filling.cancel()
-        await asyncio.gather(self._filling, return_exceptions=True)
-
-    async def _fill(self, source: AsyncGenerator[bytes, None]) -> None:
-        async with aclosing(source):
-            async for data in source:
-                await asyncio.to_thread(self._append, data)
-                self._written += len(data)
-                self._changed.set()
-
-    def _append(self, data: bytes) -> None:
-        self._file.write(data)
-        self._file.flush()

@@ -1,4 +1,4 @@
-"""Imports a file in two steps: all of it is read and checked, and then one transaction stores it."""
+"""The two steps of an import: reading a file into the staging area, and storing what is staged."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,13 @@ from app.storage.repositories import branches, transfer
 from app.storage.repositories.images import save_images
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session, in_thread
-from app.storage.repositories.threads import activate, branch_at, create_thread, drop_empty_threads
+from app.storage.repositories.threads import (
+    activate,
+    branch_at,
+    create_thread,
+    drop_empty_threads,
+    save_ignore_set,
+)
 from app.storage.repositories.turns import fail_lapsed_turn, insert_turns
 from app.storage.repositories.users import settle_owner
 from app.storage.rows import TurnRow
@@ -91,7 +97,7 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
         base = None
     thread_ids = await _prepare_threads(connection, session, staging)
     ignore_set_ids = [
-        await branches.save_ignore_set(connection, session.id, ids) for ids in staging.ignore_sets
+        await save_ignore_set(connection, session.id, ids) if ids else None for ids in staging.ignore_sets
     ]
     batches = staging.batches()
     while batch := await asyncio.to_thread(next, batches, None):
@@ -103,7 +109,7 @@ async def store_staged(connection: Connection, session: Session, staging: Stagin
                 _move_below(row, base)
         await save_images(connection, session.id, batch.images)
         await insert_turns(connection, session.id, batch.turns)
-        if session.next_number > 1:
+        if session.version > 1:
             digests = [digest for row, _ in batch.turns for digest in row.message_digests]
             await transfer.drop_forgotten_digests(connection, session.id, digests)
     await transfer.add_to_session(connection, session.id, staging.totals)

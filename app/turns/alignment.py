@@ -49,7 +49,8 @@ def last_forget(messages: Sequence[Message]) -> int | None:
 class SentHistory:
     """The messages of a request that count as history: those after its last `/forget`, less system messages.
 
-    `indexes` says where each stands in the request.
+    `indexes` says where each stands in the request. `erased` are those that went with their user's other
+    sessions.
     """
 
     indexes: list[int]
@@ -57,6 +58,7 @@ class SentHistory:
     digests: list[int]
     blank: Collection[int]
     before_forget: "SentHistory | None" = None
+    erased: Collection[int] = ()
 
     @classmethod
     async def of(cls, database: Database, request: Sequence[Message], *, has_commands: bool = True) -> Self:
@@ -124,7 +126,7 @@ class Search:
 
     async def match(self) -> Match | None:
         """Each step reads more, and the usual request needs only the first."""
-        if self.branch.conversation_id == UNSAVED:
+        if self.branch.conversation_id == UNSAVED and not self.sent.erased:
             return None
         self.turns = await self.tail()
         match = await self._best()
@@ -161,7 +163,7 @@ class Search:
         gone = await forgotten_among(database, conversation_id, digests + stored)
         gone |= {each.digest for each in rewrites if each.stored_digest in gone}
         self._gone_marks = gone & marks
-        self.gone = gone.intersection(digests).difference(self.sent.blank)
+        self.gone = gone.union(self.sent.erased).intersection(digests).difference(self.sent.blank)
 
     def rewrites_to_save(self, row: TurnRow) -> list[Rewrite]:
         """If a client rewrites both input and reply, only its place tells the new turn, so that is marked."""
@@ -269,6 +271,7 @@ class Search:
             asked, reply, before = digests[index - 1], digests[index], digests[max(0, index - 2)]
             if reply not in seen and asked in (self.gone if index < last_remembered else lost):
                 self.gone.add(reply)
+                lost.add(reply)  # a reply may come as several items
             elif asked not in seen and reply in lost and self._messages[index - 1].role == "user":
                 self.gone.add(asked)
             elif seen.isdisjoint((asked, reply)) and _mark_after(before) in self._gone_marks:

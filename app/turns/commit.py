@@ -3,7 +3,7 @@
 A turn that is recorded whole, opened, completed, failed or interrupted is a `Change` that goes to `store`.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import UUID
@@ -16,6 +16,7 @@ from app.storage.branch import Branch
 from app.storage.database import Connection, Database
 from app.storage.errors import TurnErased
 from app.storage.history import History
+from app.storage.repositories.erasure import keep_digests
 from app.storage.repositories.events import NewEvent, RejectedDraft, save_event
 from app.storage.repositories.idempotency_keys import save_key
 from app.storage.repositories.images import save_images
@@ -36,6 +37,7 @@ from app.storage.repositories.sessions import (
     create_conversation,
     lock_if_unchanged,
     raise_version,
+    revive,
 )
 from app.storage.repositories.threads import activate, create_thread, set_thread_version
 from app.storage.repositories.turns import KeyTaken, TurnWrite, fail_lapsed_turn, save_turn
@@ -66,6 +68,7 @@ class Change:
     rejection: tuple[NewEvent, RejectedDraft] | None = None  # of a turn that is not stored
     # What the next request is recognised by, if it sends its whole history.
     rewrites: Sequence[Rewrite] = ()
+    erased_messages: Collection[int] = ()
     link: Link | None = None
     linked_reply: int | None = None
 
@@ -82,7 +85,7 @@ class Change:
     @property
     def is_one_statement(self) -> bool:
         before = self.images or self.lapsed_turn_id or self.switch or self.spent_key or self.spans_threads
-        after = self.events or self.rewrites or self.link or self.linked_reply
+        after = self.events or self.rewrites or self.erased_messages or self.link or self.linked_reply
         return len(self.turns) == 1 and self.session.is_thread_saved and not (before or after)
 
 
@@ -118,6 +121,8 @@ async def _store_in_steps(connection: Connection, change: Change, sends_webhooks
     await _store_events(connection, conversation_id, change, sends_webhooks)
     if change.rewrites:
         await save_rewrites(connection, conversation_id, change.rewrites)
+    if change.erased_messages:
+        await keep_digests(connection, conversation_id, list(change.erased_messages))
     if change.link:
         await save_link(connection, change.link)
     if change.linked_reply:
@@ -213,6 +218,10 @@ class SessionWriter:
                     raise TurnErased
                 await self.count_replay(session, via=connection)
                 return Written(codec.decode(seen.response), replayed=True)
+            if create:
+                await revive(connection, session)
+            else:
+                session.require_saved()
             response = await operation(connection, session)
             if key_digest:
                 await save_key(connection, session.id, key_digest, fingerprint, codec.encode(response))

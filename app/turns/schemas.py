@@ -15,6 +15,7 @@ from app.echo.schemas import Verdict
 from app.messages.fields import AnyText, InputMessages, JsonObject, OutputMessages, RequestModel
 from app.messages.model import Message
 from app.policy import CapKind, Name
+from app.storage.repositories.sessions import Session
 from app.storage.repositories.threads import TurnOrRoot
 
 OnEcho = Literal["flag", "reject"]
@@ -122,12 +123,14 @@ class Routing:
     """How a gateway request finds its place in a session.
 
     `waits_for` says whose open turn makes it busy. With "nothing", a whole turn is stored beside an open one.
+    `found` is the session as it stood when the request came.
     """
 
     is_inferred: bool = False
     waits_for: Literal["thread", "session", "nothing"] = "thread"
     has_commands: bool = True
     intervention: Intervention = Intervention()
+    found: Session | None = None
 
 
 class CompleteRequest(Drafted):

@@ -246,7 +246,8 @@ async def _counted(writer: SessionWriter, result: TurnResult | EchoRejected) -> 
 
 async def _held_row(executor: Executor, session: Session, turn_id: UUID, lease_digest: bytes) -> TurnRow:
     """A lease that ran out still holds its turn, until another write takes its thread."""
-    session.require_saved()
+    if not session.is_purged:  # its holder is told that the turn was erased
+        session.require_saved()
     row = await require_row(executor, session.id, turn_id)
     if row.opened_at is None and row.status == "COMPLETED":
         raise TurnAlreadyCompleted

@@ -21,6 +21,7 @@ from app.storage.history import History
 from app.storage.repositories.sessions import Session, ThreadOf, in_thread
 from app.storage.repositories.threads import branch_at, busy_thread_ids, named_branch
 from app.storage.repositories.turns import TurnWrite
+from app.storage.repositories.user_erasures import erased_among, is_erased_since
 from app.storage.repositories.waiters import live_tickets
 from app.storage.rows import TurnRow, new_turn_id, require_row
 from app.turns.alignment import SentHistory
@@ -62,6 +63,7 @@ class Submission:
     check_count: Callable[[int], None]
     _prepared: dict[tuple[int, ...], PreparedMessages] = field(default_factory=dict)
     _sent: SentHistory | None = None
+    _first_seen: Session | None = None
 
     async def plan(self, session: Session) -> Plan[TurnResult | EchoRejected]:
         try:
@@ -75,6 +77,7 @@ class Submission:
 
     async def _plan(self, session: Session) -> Plan[TurnResult | EchoRejected]:
         request, database = self.request, self.history.database
+        await self._refuse_if_overtaken(session)
         earlier = await self._earlier_attempt(session)
         if earlier:
             session = await in_thread(database, session, earlier.thread_id)
@@ -157,6 +160,16 @@ class Submission:
             change.branch = placement.branch
         return Plan(result, change)
 
+    async def _refuse_if_overtaken(self, session: Session) -> None:
+        """A request that was under way when its session was purged, or its user erased, goes with them."""
+        first = self._first_seen = self._first_seen or (self.routing and self.routing.found) or session
+        if first.version == session.version:
+            return
+        database, tenant, user_id = self.history.database, session.ref.tenant, self.request.user_id
+        is_purged = session.is_purged and not first.is_purged
+        if is_purged or (user_id and await is_erased_since(database, tenant, user_id, first.now)):
+            raise TurnErased
+
     async def _find_free_place(
         self, session: Session, is_retry: bool
     ) -> tuple[Session, Placement, list[Session]]:
@@ -190,6 +203,10 @@ class Submission:
         if self._sent is None:
             has_commands = routing is None or routing.has_commands
             self._sent = await SentHistory.of(history.database, request.input, has_commands=has_commands)
+            if request.user_id and session.next_number == 1 and self._sent.replies():
+                self._sent.erased = await erased_among(
+                    history.database, session.ref.tenant, request.user_id, self._sent.digests
+                )
         if self._is_inferred:
             if placement := await extension_of(history, session, self._sent):
                 return session, placement
@@ -205,6 +222,7 @@ class Submission:
         search, routing = placement.search, self.routing
         if search:
             change.rewrites = search.rewrites_to_save(row)
+            change.erased_messages = search.gone if search.sent.erased else ()
         if search and routing and routing.is_inferred:
             reply = row.message_digests[-1] if self.request.output else None
             tenant = change.session.ref.tenant

@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from fastapi import Depends, Header, Path, Request
+from fastapi import Depends, Header, Path, Query, Request
 
 from app.errors import InvalidRequest
+from app.policy import Name
 from app.services import Services
 from app.storage.repositories.sessions import SessionRef
 from app.turns.commit import Retry
@@ -73,6 +74,10 @@ class SessionCall(NamedTuple):
 
 _SessionId = Annotated[
     str, Path(description="Your own id for the session: 1 to 255 characters, without `/`.")
+]
+ThreadName = Annotated[Name | None, Query(description="The name of a thread. Default: the head's thread.")]
+ToolUser = Annotated[
+    Name | None, Query(description="The end user. It replaces any `user_id` among the arguments.")
 ]
 KeyHeader = Annotated[
     str | None, Header(alias="Idempotency-Key", description="The same for a retry, else new.")

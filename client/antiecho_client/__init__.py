@@ -29,6 +29,7 @@ from antiecho_client._errors import (
     TurnNotOnBranch,
     Unauthorized,
     UnexpectedResponse,
+    UserNotFound,
 )
 from antiecho_client._session import AsyncSession, Session
 from antiecho_client._turn import AsyncTurn, Turn
@@ -67,4 +68,5 @@ __all__ = [
     "TurnNotOnBranch",
     "Unauthorized",
     "UnexpectedResponse",
+    "UserNotFound",
 ]

@@ -3,16 +3,19 @@
 import os
 import weakref
 from typing import Any, Self, Unpack, cast
+from urllib.parse import quote
 
 import httpx2
 
+from antiecho_client._encoding import key_header
 from antiecho_client._modes import AsyncIo, Awaiting, Blocking, BlockingIo, Io, operation
 from antiecho_client._session import AsyncSession, Session
 from antiecho_client._wire import Call, Wire
-from antiecho_client.types import Page, PageOptions, SessionListing
+from antiecho_client.types import Key, Page, PageOptions, SessionListing, UserErased
 
 # Uncapped: turns that wait in line must not use up the connections that the turn ahead needs to finish.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+_ERASE_SECONDS = 600
 
 
 class _Client:
@@ -20,11 +23,22 @@ class _Client:
 
     @operation
     async def sessions(
-        self, *, search: str | None = None, **page: Unpack[PageOptions]
+        self, *, search: str | None = None, user_id: str | None = None, **page: Unpack[PageOptions]
     ) -> Page[SessionListing]:
         """One page of the tenant's sessions. `search` is a part of their ids."""
-        call = Call("GET", "/sessions", query={"search": search, **page})
+        call = Call("GET", "/sessions", query={"search": search, "user_id": user_id, **page})
         return cast(Page[SessionListing], await self._wire.json(call))
+
+    @operation
+    async def export_user(self, user_id: str) -> bytes:
+        """All of a user's turns, as JSON Lines."""
+        return (await self._wire.send(Call("GET", f"{_user_path(user_id)}/export"))).content
+
+    @operation
+    async def erase_user(self, user_id: str, *, key: Key | None = None) -> UserErased:
+        """Purges the sessions that are theirs alone, and erases their turns in shared ones, for good."""
+        call = Call("DELETE", _user_path(user_id), key=key_header(key), wait_seconds=_ERASE_SECONDS)
+        return cast(UserErased, await self._wire.json(call))
 
     @operation
     async def tools(self) -> list[Any]:
@@ -98,6 +112,12 @@ class AsyncAntiecho(_Client, Awaiting):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def _user_path(user_id: str) -> str:
+    if not user_id:
+        raise ValueError("The user id is empty.")
+    return "/users/" + quote(user_id, safe="").replace(".", "%2E")  # so that ".." names no other route
 
 
 def _wire(io: Io, url: str, api_key: str | None, timeout: float, retry_seconds: float) -> Wire:

@@ -67,6 +67,10 @@ class SessionNotFound(Problem):
     """Nothing was ever written to this session."""
 
 
+class UserNotFound(Problem):
+    """No turn has this user id."""
+
+
 class SessionBusy(Problem):
     """Another turn is open in this thread. The key is still unused."""
 

@@ -55,6 +55,7 @@ class _Session:
         history: Literal["new", "full"] = "new",
         turn_id: str | None = None,
         thread: str | None = None,
+        user_id: str | None = None,
         advice: str | None = None,
         leave_out_replies_of: Sequence[str] = (),
         **options: Unpack[PromptOptions],
@@ -65,6 +66,7 @@ class _Session:
             "history": history,
             "turn_id": turn_id,
             "thread": thread,
+            "user_id": user_id,
             "advice": advice,
             "leave_out_replies_of": list(leave_out_replies_of) or None,
             **options,
@@ -153,9 +155,9 @@ class _Session:
         await self._write("DELETE", f"/turns/{path_segment(turn_id)}", key=key)
 
     @operation
-    async def erase(self, *, key: Key | None = None) -> None:
-        """Erases the whole session for good. Its id stays usable."""
-        await self._write("DELETE", "", key=key)
+    async def erase(self, *, purge: bool = False, key: Key | None = None) -> None:
+        """Erases the whole session for good. Its id stays usable, and is listed unless you `purge` it."""
+        await self._write("DELETE", "", key=key, purge=purge or None)
 
     @operation
     async def export_jsonl(self) -> bytes:
@@ -178,12 +180,14 @@ class _Session:
         arguments: Mapping[str, Any] | str = "{}",
         *,
         thread: str | None = None,
+        user_id: str | None = None,
         key: Key | None = None,
     ) -> str:
         """Runs a context tool, and returns JSON for the model: the result, or why its arguments are wrong."""
         body = json_bytes(arguments) if isinstance(arguments, str) else arguments
         try:
-            result = await self._write("POST", f"/tools/{path_segment(name)}", body, key, thread=thread)
+            path = f"/tools/{path_segment(name)}"
+            result = await self._write("POST", path, body, key, thread=thread, user_id=user_id)
         except _MISTAKES_OF_A_MODEL as mistake:
             result = {"error": mistake.detail}
         return json_body(result).decode()

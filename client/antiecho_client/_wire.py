@@ -30,7 +30,7 @@ class Call:
     query: Mapping[str, Any] = field(default_factory=dict)
     key: str | None = None
     content_type: str = "application/json"
-    # For a new turn: how long it may wait for another, on top of the timeout.
+    # On top of the timeout: how long a new turn may wait for another, or an erasure may run.
     wait_seconds: float | None = None
 
 

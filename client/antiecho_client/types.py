@@ -34,6 +34,7 @@ class _Placing(TypedDict, total=False):
     history: Literal["new", "full"]
     parent_id: str | None
     thread: str | None
+    user_id: str | None
     on_busy: Literal["wait", "reject", "interrupt"]
     wait_seconds: float
     metadata: Mapping[str, Any] | None
@@ -100,6 +101,7 @@ class TurnInfo(TypedDict):
     id: str
     session_id: str
     thread_id: str
+    user_id: str | None
     turn_number: int
     parent_id: str | None
     status: Literal["PROCESSING", "COMPLETED", "FAILED"]
@@ -130,6 +132,7 @@ class ThreadInfo(TypedDict):
 
 class SessionListing(TypedDict):
     session_id: str
+    user_ids: list[str]
     turn_count: int
     head_id: str | None
     archived: bool
@@ -145,3 +148,8 @@ class SessionInfo(SessionListing):
     summary: dict[str, Any] | None
     policy: dict[str, Any]
     undo_until: str | None
+
+
+class UserErased(TypedDict):
+    erased_turns: int
+    purged_sessions: int

@@ -1,4 +1,4 @@
-"""Whose a turn is, and whose a session is."""
+"""Whose a turn is, whose a session is, and what remembers that a session or a user was erased."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -31,4 +31,27 @@ def upgrade() -> None:
         "conversations",
         ["tenant", "owner_id"],
         postgresql_where=sa.text("owner_id IS NOT NULL"),
+    )
+    op.alter_column("conversations", "session_id", nullable=True)
+    op.add_column("conversations", sa.Column("id_digest", sa.LargeBinary(), nullable=True))
+    op.create_unique_constraint("one_conversation_per_digest", "conversations", ["id_digest"])
+    op.add_column("conversations", sa.Column("former_owner", sa.LargeBinary(), nullable=True))
+    op.create_index(
+        "conversations_by_former_owner",
+        "conversations",
+        ["former_owner"],
+        postgresql_where=sa.text("former_owner IS NOT NULL"),
+    )
+    op.create_table(
+        "user_erasures",
+        sa.Column("id", sa.BigInteger(), sa.Identity(), nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=True),
+        sa.Column("user_digest", sa.LargeBinary(), nullable=False),
+        sa.Column("key_digest", sa.LargeBinary(), nullable=True),
+        sa.Column("purged_sessions", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("erased_turns", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="user_erasures_pkey"),
+        sa.UniqueConstraint("user_digest", "key_digest", name="one_erasure_per_key"),
     )

@@ -5,8 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from app.retention.erasing import delete_turn
-from app.retention.forgetting import forget, undo_forget
+from app.retention.service import delete_turn, forget, undo_forget
 from app.sessions.branches import set_ignored
 from app.storage.repositories.sessions import SessionRef
 from app.turns.schemas import TurnRequest

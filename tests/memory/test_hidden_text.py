@@ -2,8 +2,7 @@
 
 import pytest
 
-from app.retention.erasing import delete_turn
-from app.retention.forgetting import forget, undo_forget
+from app.retention.service import delete_turn, forget, undo_forget
 from app.sessions.branches import set_ignored
 from tests.context.samples import small_talk
 from tests.support.prompts import text_in

@@ -6,7 +6,7 @@ from structlog.testing import capture_logs
 
 from app.errors import Problem
 from app.messages.tokens import count_text
-from app.retention.erasing import erase_session
+from app.retention.service import erase_session
 from app.sessions.branches import set_ignored
 from app.storage.repositories.jobs import JobPostponed
 from tests.context.samples import small_talk

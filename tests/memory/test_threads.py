@@ -1,5 +1,5 @@
 from app.memory.summaries.service import current_summary
-from app.retention.erasing import delete_turn
+from app.retention.service import delete_turn
 from app.storage.repositories.memory_states import changes_since
 from tests.context.samples import filler
 

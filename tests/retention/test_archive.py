@@ -10,7 +10,7 @@ from app.storage.history import History
 from app.turns.reading import visible_messages
 from tests.support.servers import clean_env
 from tests.support.sessions import SessionClient, eventually, ok, problem
-from tests.support.steps import archive, chat, conversation_id, export, picture, said, upload
+from tests.support.steps import archive, chat, conversation_id, export, picture, said, tables_holding, upload
 
 
 def days_ago(days):
@@ -152,3 +152,21 @@ async def test_the_command_reports_what_it_would_do_and_did(session, database_ur
     assert (await run()).startswith("Archived 1 session (3 turns) from ")
     assert (await session.state())["archived"]
     assert (await export(session)).splitlines()[1:] == before
+
+
+async def test_cleanup_purges_what_has_been_idle_for_its_days(http, sql):
+    due, patient, recent, busy = sessions = [SessionClient(http) for _ in range(4)]
+    for session, days in zip(sessions, (3001, 3001, 2999, 3001), strict=True):
+        await chat(session, 1, created_at=days_ago(days))
+    await busy.open("Still here", created_at=days_ago(3001))
+    await patient.set_policy(delete_after_days=3002)
+    ok(await http.patch("/api/policy", json={"policy": {"delete_after_days": 3000}}))
+    try:
+        planned = await clean_up(http, dry_run=True)
+        assert (planned["sessions_purged"], await said(due)) == (1, ["q1", "a1"])
+        assert (await clean_up(http))["sessions_purged"] == 1
+    finally:
+        ok(await http.patch("/api/policy", json={"policy": {"delete_after_days": None}}))
+    assert await tables_holding(sql, due.id) == set()
+    for session in (patient, recent, busy):
+        assert await said(session) == ["q1", "a1"]

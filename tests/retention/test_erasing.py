@@ -3,7 +3,6 @@ import threading
 from uuid import uuid4
 
 import pytest
-from redis.asyncio import Redis
 
 from tests.support.sessions import eventually, ok, problem
 from tests.support.steps import (
@@ -14,6 +13,7 @@ from tests.support.steps import (
     erase,
     expire_forgets,
     picture,
+    redis_content,
     said,
     tables_holding,
 )
@@ -27,19 +27,6 @@ def secret():
 
 def picture_of(secret):
     return {"role": "user", "content": [{"type": "image_url", "image_url": {"url": f"data:,{secret}"}}]}
-
-
-async def redis_content(url):
-    async with Redis.from_url(url) as redis:
-        content = []
-        async for name in redis.scan_iter():
-            readers = {b"string": redis.get, b"set": redis.smembers, b"hash": redis.hgetall}
-            kind = await redis.type(name)
-            if kind in (b"list", b"zset"):
-                content += [name, await (redis.lrange if kind == b"list" else redis.zrange)(name, 0, -1)]
-            elif kind in readers:
-                content += [name, await readers[kind](name)]
-        return repr(content)
 
 
 async def test_a_secret_is_nowhere_after_an_erase(session, secret, services, sql, env, upstream, processes):

@@ -3,6 +3,8 @@
 import base64
 import json
 
+from redis.asyncio import Redis
+
 from app.retention.cleanup import Retention, archive_session, erase_expired_forgets
 from app.storage.history import unpack_block
 from tests.support.sessions import ok
@@ -81,3 +83,16 @@ async def tables_holding(sql, secret):
         if any(secret.encode() in body for body in unpack_block(block).values()):
             found.add("archive_blocks")
     return found
+
+
+async def redis_content(url):
+    async with Redis.from_url(url) as redis:
+        content = []
+        async for name in redis.scan_iter():
+            readers = {b"string": redis.get, b"set": redis.smembers, b"hash": redis.hgetall}
+            kind = await redis.type(name)
+            if kind in (b"list", b"zset"):
+                content += [name, await (redis.lrange if kind == b"list" else redis.zrange)(name, 0, -1)]
+            elif kind in readers:
+                content += [name, await readers[kind](name)]
+        return repr(content)

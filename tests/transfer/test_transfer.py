@@ -4,8 +4,9 @@ from io import BytesIO
 import pytest
 
 from app.errors import PayloadTooLarge
-from app.transfer.export import export_session, spooled
 from app.transfer.importing import stage_file
+from app.transfer.service import export_session
+from app.transfer.spool import spooled
 from app.transfer.staging import Staging
 from tests.support.sessions import SessionClient, eventually, ok, problem
 from tests.support.steps import archive, chat, erase, export, picture, said, upload

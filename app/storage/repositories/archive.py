@@ -1,8 +1,7 @@
 """Compressed blocks, which hold the bodies of idle sessions' completed turns."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
@@ -15,15 +14,18 @@ _BLOCK_TURNS = 200
 _BLOCK_BYTES = 256 * 1024
 
 _DAYS = f"coalesce($1::int, ({POLICY}->>'retention_days')::int, $2::int)"
-_IS_IDLE = f"""
-    c.archived_at IS NULL AND (
-        {_DAYS} = 0
-        OR coalesce(c.last_turn_at, c.created_at) < now() - {_DAYS} * interval '24 h' AND NOT EXISTS (
-            SELECT FROM conversation_turns
-            WHERE conversation_id = c.id AND status = 'PROCESSING' AND lease_expires_at > now()
-        )
-    ) AND EXISTS (SELECT FROM conversation_turns WHERE conversation_id = c.id AND status = 'COMPLETED')
+_IDLE_FOR = """
+    coalesce(c.last_turn_at, c.created_at) < now() - {days} * interval '24 h' AND NOT EXISTS (
+        SELECT FROM conversation_turns
+        WHERE conversation_id = c.id AND status = 'PROCESSING' AND lease_expires_at > now()
+    )
 """
+_IS_IDLE = f"""
+    c.archived_at IS NULL AND ({_DAYS} = 0 OR {_IDLE_FOR.format(days=_DAYS)})
+    AND EXISTS (SELECT FROM conversation_turns WHERE conversation_id = c.id AND status = 'COMPLETED')
+"""
+_DELETE_AFTER = f"coalesce(({POLICY}->>'delete_after_days')::int, $1::int)"
+_IS_DUE_FOR_PURGE = f"c.session_id IS NOT NULL AND {_IDLE_FOR.format(days=_DELETE_AFTER)}"
 _NEXT_BODIES = f"""
     SELECT id, turn_number, stored, CASE WHEN before < {_BLOCK_BYTES} THEN body END AS body FROM (
         SELECT *, sum(length(body)) OVER (ORDER BY turn_number) - length(body) AS before FROM (
@@ -53,17 +55,6 @@ class StoredBody(NamedTuple):
     body: bytes
 
 
-@asynccontextmanager
-async def locked_session(database: Database, conversation_id: int) -> AsyncIterator[Connection]:
-    """A transaction under the session's row lock. A write that was planned before it plans again."""
-    async with database.transaction() as connection:
-        await connection.execute(
-            "UPDATE conversations SET version = version + 1, shared_version = version + 1 WHERE id = $1",
-            conversation_id,
-        )
-        yield connection
-
-
 async def idle_sessions(database: Database, retention: Retention) -> list[int]:
     found: list[int] = await database.fetchval(
         f"SELECT ARRAY(SELECT id FROM conversations c WHERE {_IS_IDLE} ORDER BY id)", *retention
@@ -74,6 +65,18 @@ async def idle_sessions(database: Database, retention: Retention) -> list[int]:
 async def is_idle(connection: Connection, conversation_id: int, retention: Retention) -> bool:
     query = f"SELECT {_IS_IDLE} FROM conversations c WHERE id = $3"
     return bool(await connection.fetchval(query, *retention, conversation_id))
+
+
+async def sessions_to_purge(database: Database, default_days: int | None) -> list[int]:
+    found: list[int] = await database.fetchval(
+        f"SELECT ARRAY(SELECT id FROM conversations c WHERE {_IS_DUE_FOR_PURGE} ORDER BY id)", default_days
+    )
+    return found
+
+
+async def is_due_for_purge(connection: Connection, conversation_id: int, default_days: int | None) -> bool:
+    query = f"SELECT {_IS_DUE_FOR_PURGE} FROM conversations c WHERE id = $2"
+    return bool(await connection.fetchval(query, default_days, conversation_id))
 
 
 async def next_bodies(

@@ -72,23 +72,6 @@ async def turns_around(
     return rows, len(earlier) > count, len(later) > onward
 
 
-async def ignored_turn_ids(executor: Executor, set_id: int | None) -> list[UUID]:
-    return await executor.fetchval("SELECT turn_ids FROM ignore_sets WHERE id = $1", set_id) or []
-
-
-async def save_ignore_set(
-    connection: Connection, conversation_id: int, turn_ids: Collection[UUID]
-) -> int | None:
-    if not turn_ids:
-        return None
-    set_id: int = await connection.fetchval(
-        "INSERT INTO ignore_sets (conversation_id, turn_ids) VALUES ($1, $2) RETURNING id",
-        conversation_id,
-        list(turn_ids),
-    )
-    return set_id
-
-
 async def set_ignore_set(connection: Connection, turn_id: UUID | None, set_id: int | None) -> None:
     await connection.execute(
         "UPDATE conversation_turns SET ignore_set_id = $2 WHERE id = $1", turn_id, set_id

@@ -1,20 +1,62 @@
 """Deletes turns, and the images and archived bodies that only they used."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from uuid import UUID
 
 from app.storage.database import Connection
+from app.storage.digests import name_digest_sql
 from app.storage.repositories.archive import prune_blocks
 from app.storage.repositories.events import drop_opening_drafts
+from app.storage.repositories.jobs import SESSION_KINDS
 from app.storage.repositories.threads import drop_empty_threads
 from app.storage.repositories.users import settle_owner
 
+
+def keep_digests_sql(turns: str) -> str:
+    """Notes the messages of `turns`, so that they are recognised when a client resends them."""
+    return f"""
+        INSERT INTO forgotten_messages (conversation_id, digest, forget_id)
+        SELECT conversation_id, digest, forget_id
+        FROM {turns}, unnest(message_digests) WITH ORDINALITY AS message (digest, position)
+        ORDER BY turn_number, position
+    """
+
+
+SIZE = "count(*), coalesce(sum(tokens) FILTER (WHERE status = 'COMPLETED'), 0)"
 _DROP_UNUSED_IMAGES = """
     DELETE FROM images WHERE conversation_id = $1 AND sha256 IN (
         SELECT sha256 FROM images WHERE conversation_id = $1
         EXCEPT SELECT unnest(image_hashes) FROM conversation_turns WHERE conversation_id = $1
     ) AND EXISTS (SELECT FROM images WHERE conversation_id = $1)
 """
+_TOMBSTONE = f"""
+    UPDATE conversations SET session_id = NULL, id_digest = {name_digest_sql("tenant", "session_id")},
+        policy = DEFAULT, next_number = DEFAULT, has_echo = DEFAULT
+    WHERE id = $1
+"""
+# A forgotten turn's messages are noted already, but an undo of its forget would take the notes back.
+_NOTE_ERASED = f"""
+    WITH gone AS (
+        SELECT conversation_id, turn_number, message_digests, NULL::bigint AS forget_id,
+            forget_id IS NULL AS is_counted, status, tokens
+        FROM conversation_turns t WHERE id = ANY($1)
+            AND NOT EXISTS (SELECT FROM forgets WHERE id = t.forget_id AND erased)
+    ), noted AS ({keep_digests_sql("gone")})
+    SELECT {SIZE} FROM gone WHERE is_counted
+"""
+_HEIRS = "unnest($2::uuid[], $3::uuid[]) heirs (gone_id, heir_id)"
+_HAND_OVER = (
+    f"""
+    UPDATE conversation_turns t SET ignore_set_id = head.ignore_set_id FROM {_HEIRS}
+    JOIN threads ON threads.conversation_id = $1 AND head_id = gone_id
+    JOIN conversation_turns head ON head.id = gone_id WHERE t.id = heir_id
+    """,
+    f"UPDATE threads SET head_id = heir_id FROM {_HEIRS} WHERE conversation_id = $1 AND head_id = gone_id",
+    f"""
+    UPDATE conversation_turns SET parent_id = heir_id FROM {_HEIRS}
+    WHERE conversation_id = $1 AND parent_id = gone_id AND id NOT IN (SELECT unnest($2::uuid[]))
+    """,
+)
 
 
 async def delete_all_turns(connection: Connection, conversation_id: int) -> int:
@@ -44,19 +86,26 @@ async def delete_all_turns(connection: Connection, conversation_id: int) -> int:
     return erased
 
 
+async def leave_tombstone(connection: Connection, conversation_id: int) -> None:
+    """After its turns are erased. The row keeps what refuses a late retry, under a digest of its id."""
+    await connection.execute(_TOMBSTONE, conversation_id)
+    for table in ("events", "forgets", "provider_ids"):
+        await connection.execute(f"DELETE FROM {table} WHERE conversation_id = $1", conversation_id)
+    await connection.execute(
+        "DELETE FROM jobs WHERE target = $1 AND kind = ANY($2)", conversation_id, SESSION_KINDS
+    )
+
+
 async def delete_turns(
-    connection: Connection, conversation_id: int, turn_ids: Sequence[UUID], new_parent_id: UUID | None
+    connection: Connection, conversation_id: int, heirs: Mapping[UUID, UUID | None]
 ) -> None:
-    """What hung below these turns, and a head that was one of them, moves to `new_parent_id`."""
+    """What hung below a turn moves to its heir. So does a head, with its ignore flags."""
+    turn_ids = list(heirs)
+    ((turns, tokens),) = await connection.fetch(_NOTE_ERASED, turn_ids)
+    await change_size(connection, conversation_id, turns=-turns, tokens=-tokens)
+    for statement in _HAND_OVER:
+        await connection.execute(statement, conversation_id, turn_ids, list(heirs.values()))
     block_ids = await delete_rows(connection, turn_ids)
-    for table, pointer in (("conversation_turns", "parent_id"), ("threads", "head_id")):
-        await connection.execute(
-            f"UPDATE {table} SET {pointer} = $3"
-            f" WHERE conversation_id = $1 AND {pointer} IN (SELECT unnest($2::uuid[]))",
-            conversation_id,
-            turn_ids,
-            new_parent_id,
-        )
     await drop_empty_threads(connection, conversation_id)
     await settle_owner(connection, conversation_id)
     await drop_unused_copies(connection, conversation_id, block_ids)
@@ -98,16 +147,6 @@ async def drop_popped_messages(
         conversation_id,
         f'{{"quoted_turn":"{turn_id or ""}'.encode(),
     )
-
-
-def keep_digests_sql(turns: str) -> str:
-    """Notes the messages of `turns`, so that they are recognised when a client resends them."""
-    return f"""
-        INSERT INTO forgotten_messages (conversation_id, digest, forget_id)
-        SELECT conversation_id, digest, forget_id
-        FROM {turns}, unnest(message_digests) WITH ORDINALITY AS message (digest, position)
-        ORDER BY turn_number, position
-    """
 
 
 async def keep_digests(connection: Connection, conversation_id: int, digests: Sequence[int]) -> None:

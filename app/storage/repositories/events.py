@@ -149,5 +149,14 @@ async def drop_opening_drafts(executor: Executor, conversation_id: int) -> None:
     await executor.execute(_DROP_OPENING_DRAFTS, conversation_id)
 
 
-async def delete_users_events(executor: Executor, tenant: str, user_id: str) -> None:
-    await executor.execute("DELETE FROM events WHERE tenant = $1 AND user_id = $2", tenant, user_id)
+async def delete_users_events(
+    executor: Executor, conversation_id: int, user_id: str, turn_ids: list[UUID]
+) -> None:
+    query = "DELETE FROM events WHERE conversation_id = $1 AND (user_id = $2 OR turn_id = ANY($3))"
+    await executor.execute(query, conversation_id, user_id, turn_ids)
+    await executor.execute(
+        "UPDATE conversations c SET has_echo = EXISTS ("
+        "   SELECT FROM events WHERE conversation_id = c.id AND type = 'echo'"
+        ") WHERE id = $1",
+        conversation_id,
+    )

@@ -5,12 +5,11 @@ from typing import NamedTuple
 from uuid import UUID
 
 from app.storage.database import Connection, Executor
-from app.storage.repositories.erasure import change_size, keep_digests_sql
+from app.storage.repositories.erasure import SIZE, change_size, keep_digests_sql
 from app.storage.repositories.jobs import JobKind
 from app.storage.repositories.sessions import Session
 
 _EXPIRED = "NOT erased AND erase_at <= now()"
-_SIZE = "count(*), coalesce(sum(tokens) FILTER (WHERE status = 'COMPLETED'), 0)"
 
 _OLDEST_KEPT_DEPTH = """
     SELECT min(depth) FROM (
@@ -27,7 +26,7 @@ _HIDE = f"""
             AND (thread_id = $4 AND on_path AND depth >= $3) IS NOT TRUE
         RETURNING conversation_id, turn_number, message_digests, forget_id, status, tokens
     ), noted AS ({keep_digests_sql("hidden")})
-    SELECT {_SIZE} FROM hidden
+    SELECT {SIZE} FROM hidden
 """
 # Undo goes back from the newest forget, so those before an expired one are out of reach too.
 _TO_ERASE = f"""
@@ -43,7 +42,7 @@ _RESTORE = f"""
         RETURNING status, tokens
     ), digests AS (DELETE FROM forgotten_messages WHERE conversation_id = $1 AND forget_id = $2),
     undone AS (DELETE FROM forgets WHERE id = $2)
-    SELECT {_SIZE} FROM shown
+    SELECT {SIZE} FROM shown
 """
 
 

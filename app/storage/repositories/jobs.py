@@ -17,13 +17,14 @@ class JobKind(StrEnum):
     SUMMARIZE = "summarize"
     SUMMARIZE_NOW = "summarize_now"
     ERASE_EXPIRED = "erase_expired"
+    ERASE_USER = "erase_user"
     CLEANUP = "cleanup"
     WEBHOOK = "webhook"
 
 
 AFTER_A_CHANGE = (JobKind.INDEX, JobKind.SUMMARIZE)
 SESSION_KINDS = (*AFTER_A_CHANGE, JobKind.SUMMARIZE_NOW, JobKind.ERASE_EXPIRED)
-"""Their target is a conversation's id. A cleanup's is a row of `cleanup_runs`, and a webhook's an event."""
+"""Their target is a conversation's id. Another kind's is a row of its own table, such as `cleanup_runs`."""
 
 
 class Job(NamedTuple):

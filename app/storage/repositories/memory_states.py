@@ -21,7 +21,7 @@ async def changes_since(
     """The threads that may have changed since `note_progress`, or with `in_all` every one."""
     [(tenant, session_id, version, thread_ids)] = await executor.fetch(
         f"""
-        SELECT tenant, session_id, version, ARRAY(
+        SELECT tenant, coalesce(session_id, ''), version, ARRAY(
             SELECT id FROM threads WHERE conversation_id = c.id AND head_id IS NOT NULL
                 AND ($2 OR greatest(version, c.shared_version) > coalesce(state.{progress}, -1))
             ORDER BY version DESC

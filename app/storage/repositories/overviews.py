@@ -52,7 +52,7 @@ _TENANT_TOTALS = """
         coalesce(sum(echoes - imported_echoes), 0)::bigint AS echoes,
         coalesce(sum(replays), 0)::bigint AS replays,
         coalesce(sum(tokens_saved), 0)::bigint AS tokens_saved
-    FROM conversations WHERE tenant = $1
+    FROM conversations WHERE tenant = $1 AND session_id IS NOT NULL
 """
 
 
@@ -107,7 +107,7 @@ async def page_of_sessions(
     """Without `sort`, in the order of creation."""
     where, values = conditions_of(
         {
-            "tenant = {}": tenant,
+            "tenant = {} AND session_id IS NOT NULL": tenant,
             "strpos(lower(session_id), lower({})) > 0": wanted.search or None,
             has_user_sql("{}"): wanted.user_id,
             "has_echo = {}": wanted.has_echo,

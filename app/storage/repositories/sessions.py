@@ -1,5 +1,7 @@
 """A session as one of its threads sees it at one version, read in one query, and its row lock."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -7,7 +9,8 @@ from uuid import UUID, uuid4
 
 from app.policy import Policy
 from app.storage.branch import Branch, node_columns, node_of
-from app.storage.database import Connection, Executor
+from app.storage.database import Connection, Database, Executor
+from app.storage.digests import name_digest_sql
 from app.storage.errors import SessionNotFound
 from app.storage.repositories.statistics import count_sql
 
@@ -63,6 +66,7 @@ class Session:
     cost_cents: float = 0
     tenant_overrides: dict[str, Any] = field(default_factory=dict)
     own_overrides: dict[str, Any] = field(default_factory=dict)
+    is_purged: bool = False  # only its keys and digests are left, until a write brings the id back
 
     @property
     def id(self) -> int:
@@ -86,7 +90,7 @@ class Session:
         return not self.is_shared and self.owner_id in (None, user_id)
 
     def require_saved(self) -> None:
-        if self.id == UNSAVED:
+        if self.id == UNSAVED or self.is_purged:
             raise SessionNotFound
 
     def in_new_thread(self) -> "Session":
@@ -104,9 +108,15 @@ class Session:
         )
 
 
+_ID_DIGEST = name_digest_sql("$1", "$2")
+_CONVERSATION_ID = f"""coalesce(
+    (SELECT id FROM conversations WHERE tenant = $1 AND session_id = $2),
+    (SELECT id FROM conversations WHERE id_digest = {_ID_DIGEST})
+)"""
 _SESSION = f"""
     SELECT {node_columns("head")}, c.id AS conversation_id, c.version, c.next_number, now(),
-        c.owner_id, c.is_shared, c.head_thread_id, th.id AS thread_id, th.name AS thread_name,
+        c.owner_id, c.is_shared, c.session_id IS NULL AS is_purged,
+        c.head_thread_id, th.id AS thread_id, th.name AS thread_name,
         greatest(c.shared_version, th.version) AS branch_version,
         nullif(c.policy, '{{}}') AS policy, (SELECT policy FROM tenants WHERE name = $1) AS tenant_policy,
         c.cost_cents, head.forget_id IS NOT NULL AS is_head_forgotten,
@@ -118,7 +128,7 @@ _SESSION = f"""
         ) AS line,
         k.fingerprint, k.turn_id AS key_turn_id, k.response
     FROM (SELECT) even_if_unsaved
-    LEFT JOIN conversations c ON c.tenant = $1 AND c.session_id = $2
+    LEFT JOIN conversations c ON c.id = {_CONVERSATION_ID}
     LEFT JOIN LATERAL (SELECT * FROM threads WHERE {{thread}} LIMIT 1) th ON th.conversation_id = c.id
     LEFT JOIN conversation_turns head ON head.id = th.head_id
     LEFT JOIN conversation_turns open
@@ -193,6 +203,7 @@ async def load_session(
         cost_cents=row["cost_cents"],
         tenant_overrides=tenant_overrides,
         own_overrides=own_overrides,
+        is_purged=row["is_purged"],
         seen_key=SeenKey(row["fingerprint"], row["key_turn_id"], row["response"])
         if row["fingerprint"]
         else None,
@@ -211,18 +222,30 @@ async def in_thread(executor: Executor, session: Session, thread: WhichThread) -
 
 
 async def find_ref(executor: Executor, conversation_id: int) -> SessionRef:
-    """For jobs, which carry only the id. Conversations are never deleted."""
-    rows = await executor.fetch("SELECT tenant, session_id FROM conversations WHERE id = $1", conversation_id)
-    return SessionRef(*rows[0])
+    """For jobs, which carry only the id. A purged conversation keeps its row, and names no session."""
+    query = "SELECT tenant, coalesce(session_id, '') FROM conversations WHERE id = $1"
+    return SessionRef(*(await executor.fetch(query, conversation_id))[0])
 
 
 async def create_conversation(connection: Connection, ref: SessionRef) -> int | None:
-    """Its id, or None if it was there already."""
+    """Its id, or None if it was there already. A purged one is, by its digest."""
     created: int | None = await connection.fetchval(
-        "INSERT INTO conversations (tenant, session_id) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
+        f"INSERT INTO conversations (tenant, session_id, id_digest) VALUES ($1, $2, {_ID_DIGEST})"
+        " ON CONFLICT DO NOTHING RETURNING id",
         *ref,
     )
     return created
+
+
+async def revive(connection: Connection, session: Session) -> None:
+    """A new write to a purged session starts it afresh."""
+    if session.is_purged:
+        await connection.execute(
+            "UPDATE conversations SET session_id = $2, created_at = now()"
+            " WHERE id = $1 AND session_id IS NULL",
+            session.id,
+            session.ref.session_id,
+        )
 
 
 async def lock_if_unchanged(connection: Connection, session: Session, *, any_thread: bool) -> int | None:
@@ -244,21 +267,32 @@ async def lock_if_unchanged(connection: Connection, session: Session, *, any_thr
         session.is_thread_saved,
         session.head_thread_id is not None,
     )
-    return session.id if is_unchanged else None
+    if not is_unchanged:
+        return None
+    await revive(connection, session)
+    return session.id
 
 
-async def raise_version(connection: Connection, ref: SessionRef, *, all_threads: bool) -> int:
+async def raise_version(connection: Connection, which: SessionRef | int, *, all_threads: bool) -> int:
     """Takes the session's row lock. With `all_threads`, it voids what was planned in any thread."""
+    found, arguments = ("$1", (which,)) if isinstance(which, int) else (_CONVERSATION_ID, which)
+    shared = "version + 1" if all_threads else "shared_version"
     version: int | None = await connection.fetchval(
-        "UPDATE conversations SET version = version + 1,"
-        " shared_version = CASE WHEN $3 THEN version + 1 ELSE shared_version END"
-        " WHERE tenant = $1 AND session_id = $2 RETURNING version",
-        *ref,
-        all_threads,
+        f"UPDATE conversations SET version = version + 1, shared_version = {shared}"
+        f" WHERE id = {found} RETURNING version",
+        *arguments,
     )
     if version is None:
         raise SessionNotFound
     return version
+
+
+@asynccontextmanager
+async def locked_session(database: Database, conversation_id: int) -> AsyncIterator[Connection]:
+    """A transaction for work that no request to this session asked for."""
+    async with database.transaction() as connection:
+        await raise_version(connection, conversation_id, all_threads=True)
+        yield connection
 
 
 async def add_to_totals(

@@ -1,14 +1,20 @@
 """Whose turns a session holds.
 
 A session has an `owner_id` while every turn with a user message is that one user's. Otherwise it `is_shared`,
-unless no user has spoken yet. A turn counts from when it is opened until it is erased.
+unless no user has spoken yet. A turn counts from when it is opened until it is erased. An erase leaves a
+digest of the owner in `former_owner`, so that a session that was emptied is still found to be theirs.
 """
 
+from typing import Literal, NamedTuple
+from uuid import UUID
+
 from app.storage.database import Connection, Executor
+from app.storage.digests import name_digest_sql
 from app.storage.errors import UserNotFound
 
-_SETTLE_OWNER = """
+_SETTLE_OWNER = f"""
     UPDATE conversations SET is_shared = found.is_shared,
+        former_owner = coalesce({name_digest_sql("tenant", "owner_id")}, former_owner),
         owner_id = CASE WHEN NOT found.is_shared THEN one END
     FROM (
         SELECT min(user_id) AS one,
@@ -22,6 +28,32 @@ _IS_KNOWN = """
         WHERE c.tenant = $1 AND t.user_id = $2
     )
 """
+_TURNS = "conversation_turns WHERE conversation_id = c.id"
+_WITH_TRACES = f"""
+    SELECT ARRAY(
+        SELECT id FROM conversations
+        WHERE tenant = $1 AND id IN (SELECT conversation_id FROM conversation_turns WHERE user_id = $2)
+        UNION
+        SELECT conversation_id FROM events WHERE tenant = $1 AND user_id = $2
+        UNION
+        SELECT id FROM conversations c WHERE former_owner = {name_digest_sql("$1", "$2")}
+            AND session_id IS NOT NULL AND NOT EXISTS (SELECT FROM {_TURNS})
+        ORDER BY id
+    )
+"""
+_STANDING = f"""
+    SELECT CASE
+        WHEN session_id IS NULL THEN 'none'
+        WHEN owner_id = $2 THEN 'owner'
+        WHEN NOT is_shared AND NOT EXISTS (SELECT FROM {_TURNS} AND user_id <> $2)
+            AND NOT EXISTS (SELECT FROM events WHERE conversation_id = c.id AND user_id <> $2) THEN 'owner'
+        ELSE 'member'
+    END FROM conversations c WHERE id = $1
+"""
+_AUTHORS = """
+    SELECT id, parent_id, user_id, user_id IS NULL AND NOT has_user_message AND user_input_hash <> sha256('')
+    FROM conversation_turns WHERE conversation_id = $1 ORDER BY depth, turn_number
+"""
 # One step of the index for each user, however many turns they have.
 USER_IDS = """ARRAY(
     WITH RECURSIVE found (user_id) AS (
@@ -34,6 +66,15 @@ USER_IDS = """ARRAY(
     )
     SELECT user_id FROM found WHERE user_id <> ''
 )"""
+
+
+class Author(NamedTuple):
+    """A tool step has input, but neither a user message nor a user id."""
+
+    id: UUID
+    parent_id: UUID | None
+    user_id: str | None
+    is_tool_step: bool
 
 
 def note_owner_sql(user_id: str, has_user_message: str) -> str:
@@ -56,6 +97,27 @@ async def require_user(executor: Executor, tenant: str, user_id: str) -> None:
     """A user is known from their first turn until their last is erased."""
     if not await executor.fetchval(_IS_KNOWN, tenant, user_id):
         raise UserNotFound
+
+
+async def sessions_with_traces(executor: Executor, tenant: str, user_id: str) -> list[int]:
+    """Those with an event or a turn of this user, even a forgotten one, and their own that are empty now."""
+    found: list[int] = await executor.fetchval(_WITH_TRACES, tenant, user_id)
+    return found
+
+
+async def standing_in(
+    connection: Connection, conversation_id: int, user_id: str
+) -> Literal["owner", "member", "none"]:
+    """For one of `sessions_with_traces`. One in which no user spoke is theirs unless it names another."""
+    standing: Literal["owner", "member", "none"] = await connection.fetchval(
+        _STANDING, conversation_id, user_id
+    )
+    return standing
+
+
+async def authors_of_turns(executor: Executor, conversation_id: int) -> list[Author]:
+    """Parents first."""
+    return [Author(*row) for row in await executor.fetch(_AUTHORS, conversation_id)]
 
 
 async def settle_owner(connection: Connection, conversation_id: int) -> None:

@@ -44,3 +44,19 @@ class ForgottenMessage(SQLModel, table=True):
     conversation_id: int = conversation_reference()
     digest: int = column(sa.BigInteger)
     forget_id: int | None = column(sa.BigInteger, null=True)
+
+
+class UserErasure(SQLModel, table=True):
+    """A request to erase a user, and the target of its job. It holds their id only until it is done."""
+
+    __tablename__ = "user_erasures"
+    __table_args__ = (sa.UniqueConstraint("user_digest", "key_digest", name="one_erasure_per_key"),)
+
+    id: int = identity()
+    tenant: str = column(sa.Text)
+    user_id: str | None = column(sa.Text, null=True)
+    user_digest: bytes = column(sa.LargeBinary)
+    key_digest: bytes | None = column(sa.LargeBinary, null=True)
+    purged_sessions: int = column(sa.Integer, default="0")
+    erased_turns: int = column(sa.BigInteger, default="0")
+    created_at: datetime = column(Timestamp, default="now()")

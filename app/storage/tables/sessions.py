@@ -18,6 +18,12 @@ class Conversation(SQLModel, table=True):
     __tablename__ = "conversations"
     __table_args__ = (
         sa.UniqueConstraint("tenant", "session_id", name="one_conversation_per_session"),
+        sa.UniqueConstraint("id_digest", name="one_conversation_per_digest"),
+        sa.Index(
+            "conversations_by_former_owner",
+            "former_owner",
+            postgresql_where=sa.text("former_owner IS NOT NULL"),
+        ),
         sa.Index(
             "conversations_by_owner", "tenant", "owner_id", postgresql_where=sa.text("owner_id IS NOT NULL")
         ),
@@ -25,12 +31,14 @@ class Conversation(SQLModel, table=True):
 
     id: int = identity()
     tenant: str = column(sa.Text)
-    session_id: str = column(sa.Text)
+    session_id: str | None = column(sa.Text, null=True)  # None while it is purged
+    id_digest: bytes | None = column(sa.LargeBinary, null=True)
     version: int = column(sa.BigInteger, default="0")
     shared_version: int = column(sa.BigInteger, default="0")
     next_number: int = column(sa.Integer, default="1")
     head_thread_id: UUID | None = column(sa.Uuid, null=True)
     owner_id: str | None = column(sa.Text, null=True)  # see `app.storage.repositories.users`
+    former_owner: bytes | None = column(sa.LargeBinary, null=True)
     is_shared: bool = column(sa.Boolean, default="false")
     policy: dict[str, Any] = column(JSONB, default="'{}'")
     turn_count: int = column(sa.Integer, default="0")

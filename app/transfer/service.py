@@ -1,0 +1,65 @@
+"""Sessions and users as JSON Lines, without what is forgotten, and files as sessions."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable
+from functools import partial
+from hashlib import sha256
+from tempfile import TemporaryFile
+
+from anyio import to_thread
+
+from app.retention.users import turns_of
+from app.settings import Settings
+from app.storage.history import History
+from app.storage.repositories import transfer, users
+from app.storage.repositories.sessions import SessionRef, find_ref
+from app.transfer.export import TurnLines, encoded, header_line, in_bounded_runs
+from app.transfer.importing import stage_file, store_staged
+from app.transfer.staging import Staging
+from app.turns.commit import Retry, SessionWriter, Written
+from app.turns.reading import turns_json
+
+
+async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[bytes, None]:
+    """As it stands at one moment. It holds a connection until it ends, so hand it out through `spooled`."""
+    async with transfer.snapshot(history.database) as connection:
+        session = await history.session(ref, via=connection)
+        session.require_saved()
+        yield encoded([await header_line(connection, session)])
+        lines = TurnLines(history, connection, session)
+        async for batch in transfer.turns_parents_first(connection, session.id):
+            for rows in in_bounded_runs(batch):
+                yield await asyncio.to_thread(encoded, await lines.of(rows))
+
+
+async def export_user(history: History, tenant: str, user_id: str) -> AsyncGenerator[bytes, None]:
+    """Each turn as the API shows it, session by session."""
+    database = history.database
+    await users.require_user(database, tenant, user_id)
+    for conversation_id in await users.sessions_with_traces(database, tenant, user_id):
+        session = await history.session(await find_ref(database, conversation_id))
+        theirs = await turns_of(database, conversation_id, user_id)
+        async for batch in transfer.turns_by_id(database, list(theirs)):
+            for rows in in_bounded_runs(batch):
+                yield await asyncio.to_thread(encoded, await turns_json(history, session, rows))
+
+
+async def import_file(
+    settings: Settings,
+    history: History,
+    writer: SessionWriter,
+    ref: SessionRef,
+    chunks: AsyncIterable[bytes],
+    key: str | None,
+) -> Written:
+    """All of the file is read and checked, and then one transaction stores it."""
+    with TemporaryFile() as upload, TemporaryFile() as spool:
+        checksum = sha256()
+        async for chunk in chunks:
+            checksum.update(chunk)
+            await asyncio.to_thread(upload.write, chunk)
+        staging = Staging(spool, settings, await history.database.digests())
+        # Not in asyncio's few threads: this may take minutes, and other requests need those.
+        await to_thread.run_sync(stage_file, upload, staging, settings.max_body_bytes)
+        retry = None if key is None else Retry(key, ("import", checksum.hexdigest()))
+        return await writer.write(ref, partial(store_staged, staging=staging), retry, create=True)
