@@ -10,6 +10,7 @@ class Problem(Exception):
     status: ClassVar[int]
     code: ClassVar[str]
     retry_after: int | None = None
+    is_final: ClassVar[bool] = False  # not to be retried, although its status says so
 
     def __init__(self, detail: str, **fields: Any) -> None:
         super().__init__(detail)

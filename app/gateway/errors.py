@@ -35,6 +35,7 @@ class ResponsesApiAsked(Problem):
 class TurnInterrupted(Problem):
     status = 409
     code = "turn_interrupted"
+    is_final = True  # a retry would interrupt its successor
 
     def __init__(self) -> None:
         super().__init__(
@@ -71,4 +72,15 @@ class ProviderIdNotFound(Problem):
         super().__init__(
             f"No call of this tenant produced the id {name[:100]!r}. To name what else the provider stores, "
             "send your own provider key, and your Antiecho key as X-Antiecho-Key."
+        )
+
+
+class OwnKeyRequired(Problem):
+    status = 403
+    code = "provider_key_required"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "All tenants share the server's account at the provider, so what it stores is out of reach. "
+            "Send your own provider key, and your Antiecho key as X-Antiecho-Key."
         )

@@ -1,10 +1,12 @@
-"""Which headers cross the gateway, in each direction."""
+"""What crosses the gateway beside a body: the path, and the headers in each direction."""
+
+from urllib.parse import quote
 
 from fastapi import Request
 
-from app.llm.client import Headers, Upstream, UpstreamRequest
+from app.llm.client import CREDENTIAL_HEADERS, Headers, Upstream, UpstreamRequest
 from app.storage.repositories.api_keys import KEY_MARK
-from app.web.auth import KEY_HEADERS, OWN_KEY_HEADER
+from app.web.auth import OWN_KEY_HEADER
 from app.web.calls import caller_of
 
 _HOP_BY_HOP = b"""
@@ -24,7 +26,7 @@ _NOT_RETURNED = frozenset(
         *b"set-cookie content-encoding date server alt-svc strict-transport-security".split(),
     ]
 )
-_CREDENTIALS = frozenset([*KEY_HEADERS, b"x-goog-api-key"])
+_CREDENTIALS = frozenset(map(str.encode, CREDENTIAL_HEADERS))
 _KEY_MARK = KEY_MARK.encode()
 
 
@@ -36,15 +38,23 @@ def forwarded(request: Request, upstream: Upstream, path: str, content: bytes) -
     own_key = [
         (name, value)
         for name, value in headers
-        if passes_key and name in _CREDENTIALS and _KEY_MARK not in value
+        if passes_key and name in _CREDENTIALS and value.strip() and _KEY_MARK not in value
     ]
     others = [(name, value) for name, value in headers if name not in _CREDENTIALS]
-    query = request.scope["query_string"]
+    path, query = _upstream_path(request, upstream, path), request.scope["query_string"]
     return UpstreamRequest(request.method, path, content, others + own_key, query, bool(own_key))
 
 
 def returned(headers: Headers) -> list[tuple[bytes, bytes]]:
     return _without(headers, _NOT_RETURNED)
+
+
+def _upstream_path(request: Request, upstream: Upstream, path: str) -> str:
+    """A deployment goes on only to an Azure address that has them. Any other takes the body's `model`."""
+    deployment = request.path_params.get("base", "").partition("/deployments/")[2]
+    if deployment.strip(".") and upstream.base_path.endswith("/openai"):
+        return f"deployments/{quote(deployment, safe='')}/{path}"
+    return path
 
 
 def _without(headers: Headers, names: frozenset[bytes]) -> list[tuple[bytes, bytes]]:

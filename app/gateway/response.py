@@ -7,20 +7,17 @@ from http import HTTPStatus
 from starlette.responses import Response, StreamingResponse
 
 from app.errors import Problem
-from app.gateway.errors import TurnInterrupted
 from app.gateway.headers import returned
 from app.gateway.protocols.base import Reply
 from app.gateway.request import GatewayRequest
 from app.llm.client import Headers
-from app.llm.errors import UpstreamNotConfigured, UpstreamRefused
+from app.llm.errors import UpstreamRefused
 from app.messages import codec
 from app.web.responses import problem_headers
 
 _JSON = [(b"content-type", b"application/json")]
 _EVENT_STREAM = [(b"content-type", b"text/event-stream; charset=utf-8")]
 _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-# The SDK would retry these by their status. A retry of an interrupted turn would interrupt its successor.
-_FINAL = (UpstreamNotConfigured, TurnInterrupted)
 
 
 class GatewayResponse:
@@ -87,17 +84,13 @@ class GatewayResponse:
         elif isinstance(problem, UpstreamRefused):
             self.end_whole(problem.upstream_status, problem.headers, problem.body)
         else:
-            self.headers |= error_headers(problem)
+            self.headers |= problem_headers(problem)
             self.end_whole(protocol.error_status(problem), _JSON, codec.encode(protocol.error_body(problem)))
 
     def _begin(self, response: Response, upstream_headers: Headers) -> None:
         own = [(name.lower().encode(), value.strip().encode()) for name, value in self.headers.items()]
         response.raw_headers += returned(upstream_headers) + own
         self._begun.set_result(response)
-
-
-def error_headers(problem: Problem) -> dict[str, str]:
-    return problem_headers(problem) | ({"x-should-retry": "false"} if isinstance(problem, _FINAL) else {})
 
 
 async def _relayed(stream: asyncio.Queue[bytes | None]) -> AsyncIterator[bytes]:

@@ -3,27 +3,23 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import quote
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.convertors import StringConvertor, register_url_convertor
 
-from app.errors import InvalidRequest
 from app.gateway.errors import ResponsesApiAsked
-from app.gateway.headers import forwarded, returned
 from app.gateway.in_flight import InFlightRequests
+from app.gateway.passthrough import pass_through
+from app.gateway.protocols.anthropic import AnthropicMessages
 from app.gateway.protocols.base import Protocol
 from app.gateway.protocols.chat import ChatCompletions
 from app.gateway.request import OPTION_HEADERS, GatewayRequest
-from app.gateway.response import error_headers
 from app.gateway.service import GatewayCall
-from app.llm.client import Upstream
-from app.llm.errors import UpstreamProblem
 from app.web.calls import services_of
-from app.web.responses import JsonResponse, openai_error
 
-PROTOCOLS = (ChatCompletions(),)
+PROTOCOLS = (ChatCompletions(), AnthropicMessages())
 
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
 _IN_SESSION = "/api/sessions/{sid}"
 _ANY_BASE = "/{base:provider_base}"
 
@@ -56,10 +52,8 @@ router = APIRouter(
 
 def _endpoint_of(protocol: Protocol) -> Callable[[Request], Awaitable[Response]]:
     async def call_model(http: Request) -> Response:
-        services = services_of(http)
-        path = _upstream_path(http, protocol.upstream(services), protocol.path)
-        request = await GatewayRequest.read(http, protocol, path)
-        return await GatewayCall(services, http.app.state.in_flight, request).respond()
+        request = await GatewayRequest.read(http, protocol, protocol.path)
+        return await GatewayCall(services_of(http), http.app.state.in_flight, request).respond()
 
     return call_model
 
@@ -92,26 +86,6 @@ for _protocol in PROTOCOLS:
     _add_routes(_protocol)
 
 
-@router.get("/v1/models")
-@router.get(f"{_ANY_BASE}/models", include_in_schema=False)
-@router.get(f"{_ANY_BASE}/models/{{name:path}}", include_in_schema=False)
-@router.get(f"{_IN_SESSION}{_ANY_BASE}/models", include_in_schema=False)
-@router.get(f"{_IN_SESSION}{_ANY_BASE}/models/{{name:path}}", include_in_schema=False)
-async def list_models(http: Request) -> Response:
-    """The upstream's models."""
-    upstream, name = services_of(http).upstream, http.path_params.get("name")
-    if name and {".", ".."} & set(name.split("/")):
-        raise InvalidRequest("That is not the name of a model. List them with GET /v1/models.")
-    try:
-        path = _upstream_path(http, upstream, f"models/{quote(name, safe='/:')}" if name else "models")
-        async with upstream.send(forwarded(http, upstream, path, b"")) as answer:
-            response = Response(await answer.read(), answer.status)
-    except UpstreamProblem as problem:
-        return JsonResponse(openai_error(problem), problem.status, error_headers(problem))
-    response.raw_headers += returned(answer.headers)
-    return response
-
-
 @router.api_route("/v1/responses{rest:path}", methods=["GET", "POST"], include_in_schema=False)
 @router.api_route(
     f"{_IN_SESSION}/v1/responses{{rest:path}}", methods=["GET", "POST"], include_in_schema=False
@@ -120,9 +94,8 @@ async def refuse_responses() -> None:
     raise ResponsesApiAsked
 
 
-def _upstream_path(http: Request, upstream: Upstream, path: str) -> str:
-    """A deployment goes on only to an Azure address that has them. Any other takes the body's `model`."""
-    deployment = http.path_params.get("base", "").partition("/deployments/")[2]
-    if deployment.strip(".") and upstream.base_path.endswith("/openai"):
-        return f"deployments/{quote(deployment, safe='')}/{path}"
-    return path
+router.get("/v1/models", name="list_models")(pass_through)
+for _prefix in ("", _IN_SESSION):
+    router.api_route(f"{_prefix}{_ANY_BASE}/{{rest:path}}", methods=_METHODS, include_in_schema=False)(
+        pass_through
+    )

@@ -193,7 +193,8 @@ class GatewayCall:
             return
         branch = await turn.branch()
         hold = await hold_back_for(self._services, branch, prompt, turn.opened.row.created_at)
-        self._gate.set_rule(hold.still_tracks, holds_all=rules.rejects or rules.stops(hold.last_echo_kind))
+        holds_all = rules.rejects or rules.stops(hold.last_echo_kind) or self._request.fields.holds_stream
+        self._gate.set_rule(hold.still_tracks, holds_all=holds_all)
 
     async def _next_prompt(self, budget: int, decision: Decision, earlier: Draft | None) -> Context:
         repeated = reply_text(earlier.reply.messages) if earlier and decision.hides_reply else None

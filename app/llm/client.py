@@ -22,6 +22,8 @@ from app.settings import Settings
 
 Headers = Sequence[tuple[bytes, bytes]]
 
+CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LAST_BYTES_SECONDS = 0.25
 _STREAM_OVERHEAD = 4  # every token of a stream comes in its own envelope
@@ -37,6 +39,7 @@ class UpstreamRequest(NamedTuple):
     headers: Headers = ()
     query: bytes = b""
     has_own_key: bool = False  # the caller's provider key is among the headers
+    stream: AsyncIterator[bytes] | None = None  # in place of `content`
 
 
 class UpstreamResponse:
@@ -127,10 +130,6 @@ class Upstream:
         return cls(settings, "ANTIECHO_ANTHROPIC_URL", url, {"x-api-key": key} if key else {}, {})
 
     @property
-    def is_configured(self) -> bool:
-        return self._base is not None
-
-    @property
     def has_key(self) -> bool:
         return bool(self._credentials)
 
@@ -186,7 +185,7 @@ class Upstream:
         """By hand, so that no cookie of one caller's reply goes out with another's request."""
         base = self._configured_base()
         headers = httpx2.Headers(list(request.headers))
-        own = {name.lower() for name in headers} if request.has_own_key else set()
+        own = {*map(str.lower, headers), *CREDENTIAL_HEADERS} if request.has_own_key else set()
         headers.update(
             {name: value for name, value in self._extra_headers.items() if name.lower() not in own}
         )
@@ -200,7 +199,7 @@ class Upstream:
             request.method,
             base.copy_with(raw_path=target),
             headers=headers,
-            content=request.content or None,
+            content=request.stream or request.content or None,
             extensions={"timeout": self._http.timeout.as_dict()},
         )
 

@@ -12,6 +12,7 @@ class UpstreamProblem(Problem):
 class UpstreamNotConfigured(UpstreamProblem):
     status = 503
     code = "upstream_not_configured"
+    is_final = True
 
     def __init__(self, setting: str) -> None:
         super().__init__(

@@ -9,7 +9,10 @@ from app.errors import PayloadTooLarge
 from app.settings import Settings
 from app.web.errors import TooManyLargeBodies, UploadStalled
 
-_IMPORT_PATH = re.compile(r"/api/sessions/[^/]+/import")
+# An import goes to disk, and a file to the provider, a piece at a time.
+_STREAMED_PATH = re.compile(
+    r"/api/sessions/[^/]+/import|(/api/sessions/[^/]+)?/(v1|openai|openai/v1)/(files|uploads/[^/]+/parts)"
+)
 _SMALL_BYTES = 1024 * 1024
 _FULL_BODIES_AT_ONCE = 16
 _STALL_SECONDS = 60
@@ -50,8 +53,8 @@ class BodyLimit:
             await self._watch(scope, receive, send, declared)
 
     async def _watch(self, scope: Scope, receive: Receive, send: Send, declared: int) -> None:
-        is_import = _IMPORT_PATH.fullmatch(scope["path"]) is not None
-        self._check_size(declared, is_import)
+        is_streamed = _STREAMED_PATH.fullmatch(scope["path"]) is not None
+        self._check_size(declared, is_streamed)
         received = held = 0
         is_whole = False
         values = ValueCounter()
@@ -64,8 +67,8 @@ class BodyLimit:
             is_whole = not message.get("more_body", False)
             size = len(message.get("body", b""))
             received += size
-            self._check_size(received, is_import)
-            if is_import:  # it goes to disk, and is parsed a line at a time
+            self._check_size(received, is_streamed)
+            if is_streamed:
                 return message
             values.feed(message.get("body", b""))
             if values.count > _MOST_VALUES:
@@ -89,8 +92,8 @@ class BodyLimit:
         except TimeoutError:
             raise UploadStalled(self._stall_seconds) from None
 
-    def _check_size(self, size: int, is_import: bool) -> None:
-        limit = self._settings.max_import_bytes if is_import else self._settings.max_body_bytes
+    def _check_size(self, size: int, is_streamed: bool) -> None:
+        limit = self._settings.max_import_bytes if is_streamed else self._settings.max_body_bytes
         if size > limit:
-            setting = "ANTIECHO_MAX_IMPORT_BYTES" if is_import else "ANTIECHO_MAX_BODY_BYTES"
+            setting = "ANTIECHO_MAX_IMPORT_BYTES" if is_streamed else "ANTIECHO_MAX_BODY_BYTES"
             raise PayloadTooLarge(f"The body is over {limit:,} bytes. Send less, or raise {setting}.")

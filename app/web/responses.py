@@ -19,6 +19,17 @@ from app.web.errors import MethodNotAllowed, RouteNotFound
 PROBLEM_TYPE = "application/problem+json"
 
 _GATEWAY_PATH = re.compile(r"(/api/sessions/[^/]+)?/(v1|openai)(/|$)")
+_PROTOCOL_PATH = re.compile(
+    rf"{_GATEWAY_PATH.pattern}(?:v1/|openai/)?(?:deployments/[^/]+/)?(?P<protocol>chat|responses|messages)(/|$)"
+)
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+}
 _SESSION_PATH = re.compile(r"/api/sessions/[^/]+")
 
 
@@ -47,6 +58,8 @@ def problem_headers(problem: Problem) -> dict[str, str]:
     headers = {} if problem.retry_after is None else {"Retry-After": str(problem.retry_after)}
     if problem.status == HTTPStatus.UNAUTHORIZED:
         headers["WWW-Authenticate"] = "Bearer"
+    if problem.is_final:
+        headers["x-should-retry"] = "false"
     return headers
 
 
@@ -76,17 +89,50 @@ def openai_error(problem: Problem) -> dict[str, Any]:
     }
 
 
+def anthropic_error(problem: Problem) -> dict[str, Any]:
+    status = final_status(problem)
+    other = "api_error" if status >= HTTPStatus.INTERNAL_SERVER_ERROR else "invalid_request_error"
+    error = {
+        "type": _ANTHROPIC_TYPES.get(status, other),
+        "message": problem.detail,
+        "code": problem.code,
+        "details": {"error_code": problem.code},
+    }
+    return {"type": "error", "error": error | problem.fields}
+
+
+def final_status(problem: Problem) -> int:
+    """For Responses and Messages. Their clients retry a 409 and some a 422, and all give up on a 400."""
+    is_retried = problem.status in (HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+    return 400 if is_retried and problem.retry_after is None else problem.status
+
+
+def speaks_anthropic(scope: Scope) -> bool:
+    """Both providers have routes for models and files. Anthropic's clients always name a version."""
+    if named := _PROTOCOL_PATH.match(scope["path"]):
+        return named["protocol"] == "messages"
+    return any(name == b"anthropic-version" for name, _ in scope["headers"])
+
+
 def is_gateway_path(path: str) -> bool:
     return _GATEWAY_PATH.match(path) is not None
 
 
 def problem_response(scope: Scope, problem: Problem) -> Response:
-    """The gateway's routes speak OpenAI's error format, and all others problem+json."""
+    """The gateway's routes speak their protocol's error format, and all others problem+json."""
     scope.setdefault("state", {})["problem"] = problem.code  # for the log
     if is_gateway_path(scope["path"]):
-        return JsonResponse(openai_error(problem), problem.status, problem_headers(problem))
+        return _gateway_error(scope, problem)
     is_erase = scope["method"] == "DELETE" and _SESSION_PATH.fullmatch(scope["path"])
     return problem_json_response(problem, {"success": False, "error": problem.detail} if is_erase else {})
+
+
+def _gateway_error(scope: Scope, problem: Problem) -> Response:
+    if speaks_anthropic(scope):
+        return JsonResponse(anthropic_error(problem), final_status(problem), problem_headers(problem))
+    named = _PROTOCOL_PATH.match(scope["path"])
+    status = final_status(problem) if named and named["protocol"] == "responses" else problem.status
+    return JsonResponse(openai_error(problem), status, problem_headers(problem))
 
 
 def handle_problems(app: FastAPI) -> None:

@@ -8,19 +8,21 @@ from app import server
 from app.embeddings.service import EmbeddingService
 from app.settings import Settings
 from tests.gateway.chats import Chat
+from tests.support.provider import ScriptedProvider
 from tests.support.sessions import SessionClient, http_client
-from tests.support.upstream import ScriptedUpstream
 
 
 @pytest.fixture(scope="session")
 def upstream():
-    with ScriptedUpstream() as running:
+    with ScriptedProvider() as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def gateway(servers, env, upstream):
-    return servers.api(env | {"ANTIECHO_UPSTREAM_URL": upstream.url})
+    return servers.api(
+        env | {"ANTIECHO_UPSTREAM_URL": upstream.url, "ANTIECHO_ANTHROPIC_URL": upstream.anthropic_url}
+    )
 
 
 @pytest.fixture(scope="session")
@@ -52,6 +54,7 @@ async def own_gateway(servers, database_url, upstream, monkeypatch):
                 "database_url": database_url,
                 "redis_url": servers.redis.url,
                 "upstream_url": upstream.url,
+                "anthropic_url": upstream.anthropic_url,
             }
             monkeypatch.setattr(server, "load_settings", lambda: Settings(**values | changes, _env_file=None))
             app = server.create_app()
