@@ -13,6 +13,7 @@ from app.gateway.passthrough import pass_through
 from app.gateway.protocols.anthropic import AnthropicMessages
 from app.gateway.protocols.base import Protocol
 from app.gateway.protocols.chat import ChatCompletions
+from app.gateway.provider_history import linked
 from app.gateway.request import OPTION_HEADERS, GatewayRequest
 from app.gateway.service import GatewayCall
 from app.web.calls import services_of
@@ -52,8 +53,9 @@ router = APIRouter(
 
 def _endpoint_of(protocol: Protocol) -> Callable[[Request], Awaitable[Response]]:
     async def call_model(http: Request) -> Response:
-        request = await GatewayRequest.read(http, protocol, protocol.path)
-        return await GatewayCall(services_of(http), http.app.state.in_flight, request).respond()
+        services = services_of(http)
+        request = await linked(services, await GatewayRequest.read(http, protocol, protocol.path))
+        return await GatewayCall(services, http.app.state.in_flight, request).respond()
 
     return call_model
 

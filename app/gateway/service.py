@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from app.context.errors import BudgetTooSmall
 from app.context.schemas import Context
-from app.echo.decision import Decision
+from app.echo.decision import MOST_DRAFTS, Decision, decide
 from app.echo.schemas import Verdict
 from app.errors import Problem, StorageUnavailable
 from app.gateway.errors import NothingToAnswer, ToolLoop, TurnInterrupted
@@ -141,6 +141,10 @@ class GatewayCall:
                 return await self._commit(draft, "flag")
             if is_final and self._request.fields.conversation_id:  # it has joined the conversation for good
                 break
+            if self._request.fields.has_one_draft and (
+                self._response.is_streaming or self._rules.may_deliver(self._verdicts[-1])
+            ):
+                decision = decide(self._verdicts * MOST_DRAFTS, self._rules.policy)
             if decision.action == "ask_again":
                 prompt = await self._next_prompt(self._rules.budget(), decision, draft)
         assert draft is not None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 from typing import Annotated, Any
 from uuid import uuid4
@@ -9,6 +10,7 @@ from uuid import uuid4
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.errors import Problem
+from app.gateway.errors import HistoryNeeded
 from app.gateway.protocols.anthropic_prompt import with_prompt
 from app.gateway.protocols.anthropic_stream import (
     Assembly,
@@ -65,6 +67,7 @@ class AnthropicMessages(Protocol):
         )
         is_forced = (fields.tool_choice or {}).get("type") in ("any", "tool")
         session_id = object_at(body, "metadata").get("session_id")
+        previous_id = as_string((fields.thread or {}).get("previous_message_id"))
         return Fields(
             messages=[*system, *fields.messages],
             model=fields.model or None,
@@ -75,6 +78,9 @@ class AnthropicMessages(Protocol):
             response_format=output_format or None,
             session_id=str(session_id) if isinstance(session_id, str | int) else None,
             takes_plain_text=not (is_forced or output_format),
+            is_recordable=bool(fields.messages or previous_id),
+            previous_id=previous_id or None,
+            has_one_draft=bool(previous_id),
             holds_stream=_may_loop_after_thinking(fields.messages),
         )
 
@@ -84,6 +90,13 @@ class AnthropicMessages(Protocol):
     def with_messages(self, body: Json, messages: list[Message]) -> Json:
         """The provider must not keep this history. A client sends its own again when it finds none kept."""
         return with_prompt(without(body, ("thread",)), messages)
+
+    def with_previous(self, body: Json, previous_id: str | None) -> Json:
+        """A reply is continued only once, and only the client has the thread's `system` and `tools`."""
+        raise HistoryNeeded
+
+    def with_advice(self, body: Json, advice: str) -> Json:
+        raise HistoryNeeded
 
     def reply_in(self, body: Any) -> Reply:
         return _reply_in(body if isinstance(body, dict) else {})
@@ -95,7 +108,7 @@ class AnthropicMessages(Protocol):
         """With an id of its own, as the provider may hold the draft under the draft's."""
         kept = without(instead_of.envelope, ("id", *_OF_THE_ENDING)) if instead_of else {}
         said = {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn", "stop_sequence": None}
-        return _reply_in(_new_envelope(model) | kept | said)
+        return replace(_reply_in(_new_envelope(model) | kept | said), held_as=None)
 
     def body_of(self, reply: Reply) -> Json:
         message = reply.messages[-1]
@@ -120,7 +133,7 @@ class AnthropicMessages(Protocol):
         events = [*closing_of(whole.open_index), *rest_of(message | {"content": blocks}, len(whole.blocks))]
         for each in events:
             whole.add(each)
-        return list(map(encoded, events)), _reply_in(whole.message())
+        return list(map(encoded, events)), replace(_reply_in(whole.message()), held_as=None)
 
     def error_body(self, problem: Problem) -> Json:
         return anthropic_error(problem)
@@ -136,7 +149,7 @@ class AnthropicMessages(Protocol):
 class _MessagesReader(StreamReader):
     def __init__(self) -> None:
         self.assembly = Assembly()
-        self._has_failed = False
+        self._has_failed = self._is_cut = False
 
     def add(self, event: bytes) -> Piece:
         data = data_of(event)
@@ -163,9 +176,11 @@ class _MessagesReader(StreamReader):
 
     def reply(self) -> Reply:
         message = self.assembly.message()
-        return _reply_in(message | {"content": None} if self._has_failed else message)
+        reply = _reply_in(message | {"content": None} if self._has_failed else message)
+        return replace(reply, held_as=None) if self._is_cut else reply
 
     def ending_at_limit(self) -> list[bytes]:
+        self._is_cut = True
         ending: Json = {"content": [], "stop_reason": "max_tokens", "stop_sequence": None}
         events = [*closing_of(self.assembly.open_index), *rest_of(self.assembly.envelope | ending)]
         return list(map(encoded, events))
@@ -187,8 +202,13 @@ def _reply_in(message: Json) -> Reply:
     if isinstance(content, list) and not message.get("error"):
         with suppress(ValueError):
             messages = [Message.parse({"role": "assistant", "content": content})]
-    usage = object_at(message, "usage") or None
-    return Reply(messages, message | {"content": None}, usage, model if isinstance(model, str) else None)
+    return Reply(
+        messages,
+        message | {"content": None},
+        object_at(message, "usage") or None,
+        model if isinstance(model, str) else None,
+        held_as=as_string(message.get("id")) or None,
+    )
 
 
 def _going_on_from(said: str, blocks: list[Json]) -> list[Json]:

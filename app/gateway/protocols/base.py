@@ -33,6 +33,7 @@ class Fields:
     session_id: str | None = None
     takes_plain_text: bool = True  # false if the caller's code expects a tool call or a format
     has_one_reply: bool = True
+    has_one_draft: bool = False  # a second can be had only if the client sends its request again
     holds_stream: bool = False  # another draft could not go on from what this one has sent
     is_recordable: bool = True  # false for one that holds no message, or that the provider only queues
     # With either of these, the provider holds the history and `messages` are only what is new.
