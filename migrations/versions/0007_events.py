@@ -43,17 +43,12 @@ _FILL_STATISTICS = """
     ) counts (tenant, at, kind, turns, cost, replays, saved, echoes, stopped)
     GROUP BY 1, 2, 3
 """
-_SETTLE_SESSIONS = """
-    UPDATE conversations c SET has_echo = echoes > 0, tokens = (
-        SELECT coalesce(sum(tokens), 0) FROM conversation_turns
-        WHERE conversation_id = c.id AND status = 'COMPLETED' AND forget_id IS NULL
-    ) WHERE echoes > 0 OR turn_count < next_number - 1
-"""
 
 
 def upgrade() -> None:
     for table, name, kind, default in (
         ("conversation_turns", "has_drafts", sa.Boolean(), "false"),
+        ("forgets", "lowered_tokens", sa.Boolean(), "false"),
         ("conversations", "has_echo", sa.Boolean(), "false"),
         ("conversations", "imported_echoes", sa.BigInteger(), "0"),
         ("conversations", "imported_cost_cents", sa.Double(), "0"),
@@ -78,7 +73,7 @@ def upgrade() -> None:
     )
     _add_events_of_flagged_turns()
     op.execute(_FILL_STATISTICS)
-    op.execute(_SETTLE_SESSIONS)
+    op.execute("UPDATE conversations SET has_echo = true WHERE echoes > 0")
 
 
 def _create_events() -> None:

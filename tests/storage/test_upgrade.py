@@ -40,6 +40,8 @@ async def write_with_the_release(http):
 
     await eventually(is_cleaned_up)
     await eventually(lambda: has_summary(long))
+    for question in ("Where is it?", "Can I return it?"):
+        await SessionClient(http, "echoing").record(question, REPLY, cost_cents=1)
     return await tree.open("And my invoice?", lease_seconds=600)
 
 
@@ -90,10 +92,20 @@ async def test_a_released_database_and_export_open_whole(servers, monkeypatch):
     try:
         async with http_client("http://localhost:8000", transport=httpx2.ASGITransport(app)) as http:
             assert as_far_as(before, await everything_in(http)) == before
+            await check_what_is_filled_in(http)
             await go_on_with(http, before, open_turn, exported)
             await Chat(app.state.services, SessionClient(http, "long").ref).work("summarize")
     finally:
         await app.state.services.close()
+
+
+async def check_what_is_filled_in(http):
+    (listed,) = ok(await http.get("/api/sessions?has_echo=true&sort=echoes"))["items"]
+    (event,) = await SessionClient(http, listed["session_id"]).events()
+    assert (event["session_id"], event["kind"], event["action"]) == ("echoing", "exact", "flagged")
+    days = ok(await http.get("/api/stats"))["items"]
+    assert sum(day["echoes"].get("exact", 0) for day in days) == 1
+    assert sum(day["cost_cents"] for day in days) == 2
 
 
 async def go_on_with(http, before, open_turn, exported):

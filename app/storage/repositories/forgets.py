@@ -41,8 +41,8 @@ _RESTORE = f"""
         UPDATE conversation_turns SET forget_id = NULL WHERE conversation_id = $1 AND forget_id = $2
         RETURNING status, tokens
     ), digests AS (DELETE FROM forgotten_messages WHERE conversation_id = $1 AND forget_id = $2),
-    undone AS (DELETE FROM forgets WHERE id = $2)
-    SELECT {SIZE} FROM shown
+    undone AS (DELETE FROM forgets WHERE id = $2 RETURNING lowered_tokens)
+    SELECT {SIZE}, (SELECT lowered_tokens FROM undone) FROM shown
 """
 
 
@@ -54,7 +54,9 @@ class Forget(NamedTuple):
 async def hide_turns(connection: Connection, session: Session, keep_last: int, erase_at: datetime) -> int:
     """Returns how many it hid. If none, no forget is stored."""
     forget_id = await connection.fetchval(
-        "INSERT INTO forgets (conversation_id, erase_at) VALUES ($1, $2) RETURNING id", session.id, erase_at
+        "INSERT INTO forgets (conversation_id, erase_at, lowered_tokens) VALUES ($1, $2, true) RETURNING id",
+        session.id,
+        erase_at,
     )
     oldest_kept = await connection.fetchval(_OLDEST_KEPT_DEPTH, session.thread_id, keep_last)
     ((hidden, tokens),) = await connection.fetch(_HIDE, session.id, forget_id, oldest_kept, session.thread_id)
@@ -75,8 +77,8 @@ async def last_forget(connection: Connection, conversation_id: int) -> Forget | 
 
 
 async def restore_turns(connection: Connection, conversation_id: int, forget_id: int) -> int:
-    ((shown, tokens),) = await connection.fetch(_RESTORE, conversation_id, forget_id)
-    await change_size(connection, conversation_id, turns=shown, tokens=tokens)
+    ((shown, tokens, was_lowered),) = await connection.fetch(_RESTORE, conversation_id, forget_id)
+    await change_size(connection, conversation_id, turns=shown, tokens=tokens if was_lowered else 0)
     return int(shown)
 
 

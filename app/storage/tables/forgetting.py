@@ -32,6 +32,7 @@ class Forget(SQLModel, table=True):
     conversation_id: int = conversation_reference()
     erase_at: datetime = column(Timestamp)
     erased: bool = column(sa.Boolean, default="false")
+    lowered_tokens: bool = column(sa.Boolean, default="false")  # the first release left the total as it was
 
 
 class ForgottenMessage(SQLModel, table=True):
