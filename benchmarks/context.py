@@ -15,6 +15,7 @@ from app.storage.migrate import migrate
 from app.storage.repositories.jobs import JobKind
 from benchmarks.context_bill import bill
 from benchmarks.data import parser, read_rows, split_run
+from benchmarks.recall import cost, evidence
 from tests.support.chats import Chat
 from tests.support.prompts import faults_in, text_in
 from tests.support.servers import Servers
@@ -91,6 +92,8 @@ _MEASURES: dict[str, Callable[[Services, Path], Awaitable[None]]] = {
     "recall": recall,
     "replay": replay,
     "bill": bill,
+    "sessions": evidence,
+    "sessions-cost": cost,
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import cache, cached_property
+from math import isqrt
 
 import numpy as np
 
@@ -77,8 +78,7 @@ class Ranking:
         """Best first. Write exact values into `similarity` and ask again, for a better order."""
         direct = self._direct()
         score = direct + self._related
-        reach = len(_NEIGHBOUR_LIFT) // 2
-        score += np.convolve(np.maximum(score, 0), _NEIGHBOUR_LIFT)[reach:-reach] + self._substance
+        score += _lift_by_neighbours(np.maximum(score, 0)) + self._substance
         # However small the budget, the plainest matches come before their neighbours.
         sure = self._top(direct, _SURE_HITS)
         score[sure] = score.max() + len(sure) - np.arange(len(sure))
@@ -96,14 +96,14 @@ class Ranking:
         return direct
 
     def _top(self, score: Array, count: int) -> Array:
+        score = np.where(self._eligible, score, -np.inf)
+        # What `count` of a sample reach, at least as many of all do. That spares sorting the rest.
+        sample = np.sort(score[:: max(1, isqrt(len(score) // count))])
+        least = sample[-count] if count <= len(sample) else -np.inf
         # Among equals the newest wins, since it may correct the others.
-        newest_first = np.where(self._eligible, -score, np.inf)[::-1]
-        if count < len(score):
-            contenders = np.flatnonzero(newest_first <= np.partition(newest_first, count)[count])
-        else:
-            contenders = np.arange(len(score))
-        top: Array = len(score) - 1 - contenders[newest_first[contenders].argsort(kind="stable")[:count]]
-        return top[self._eligible[top]]
+        newest_first = np.flatnonzero((score >= least) & self._eligible)[::-1]
+        top: Array = newest_first[(-score[newest_first]).argsort(kind="stable")[:count]]
+        return top
 
     def _word_share(self, terms: Array) -> Array:
         """How much of the query each chunk holds, with words weighed by their rarity as in BM25."""
@@ -139,6 +139,14 @@ class Ranking:
         return self._estimated_similarity(direction, SIGN_BITS)
 
 
+def _lift_by_neighbours(score: Array) -> Array:
+    """A side at a time, since NumPy is several times faster with a short kernel."""
+    reach = len(_NEIGHBOUR_LIFT) // 2
+    from_later = np.convolve(score, _NEIGHBOUR_LIFT[: reach + 1])[reach:]
+    from_later[1:] += np.convolve(score, _NEIGHBOUR_LIFT[reach + 1 :])[: len(score) - 1]
+    return from_later
+
+
 @cache
 def _cosines(bits: int) -> Array:
     return np.cos(np.pi * np.arange(SIGN_BITS + 1) / bits).astype(np.float32)
@@ -147,5 +155,6 @@ def _cosines(bits: int) -> Array:
 def _standardised(values: Array, counted: Array) -> Array:
     """Zero for what is not counted."""
     count = max(1, np.count_nonzero(counted))
-    centred: Array = (values - np.float32((values * counted).sum() / count)) * counted
-    return centred / np.float32(np.sqrt(np.square(centred).sum() / count) + 1e-6)
+    centred: Array = (values - np.einsum("i,i", values, counted) / np.float32(count)) * counted
+    centred /= np.sqrt(np.einsum("i,i", centred, centred) / np.float32(count)) + 1e-6
+    return centred
