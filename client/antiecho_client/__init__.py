@@ -2,9 +2,12 @@
 
 from antiecho_client._client import Antiecho, AsyncAntiecho
 from antiecho_client._errors import (
+    AdminKeyRequired,
+    AllowanceNotFound,
     AntiechoError,
     BudgetTooSmall,
     EchoRejected,
+    EventNotFound,
     IdempotencyKeyReused,
     InternalError,
     InvalidRequest,
@@ -35,6 +38,8 @@ from antiecho_client._session import AsyncSession, Session
 from antiecho_client._turn import AsyncTurn, Turn
 
 __all__ = [
+    "AdminKeyRequired",
+    "AllowanceNotFound",
     "Antiecho",
     "AntiechoError",
     "AsyncAntiecho",
@@ -42,6 +47,7 @@ __all__ = [
     "AsyncTurn",
     "BudgetTooSmall",
     "EchoRejected",
+    "EventNotFound",
     "IdempotencyKeyReused",
     "InternalError",
     "InvalidRequest",

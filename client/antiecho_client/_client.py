@@ -2,16 +2,32 @@
 
 import os
 import weakref
-from typing import Any, Self, Unpack, cast
+from datetime import UTC, datetime
+from typing import Any, Literal, Self, Unpack, cast
 from urllib.parse import quote
 
 import httpx2
 
-from antiecho_client._encoding import key_header
+from antiecho_client._encoding import key_header, path_segment
 from antiecho_client._modes import AsyncIo, Awaiting, Blocking, BlockingIo, Io, operation
 from antiecho_client._session import AsyncSession, Session
 from antiecho_client._wire import Call, Wire
-from antiecho_client.types import Key, Page, PageOptions, SessionListing, UserErased
+from antiecho_client.types import (
+    Allowance,
+    CapKind,
+    EchoKind,
+    EventInfo,
+    EventListing,
+    EventType,
+    Key,
+    Page,
+    PageOptions,
+    Passage,
+    SessionListing,
+    StatsBucket,
+    Totals,
+    UserErased,
+)
 
 # Uncapped: turns that wait in line must not use up the connections that the turn ahead needs to finish.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
@@ -23,11 +39,25 @@ class _Client:
 
     @operation
     async def sessions(
-        self, *, search: str | None = None, user_id: str | None = None, **page: Unpack[PageOptions]
+        self,
+        *,
+        search: str | None = None,
+        user_id: str | None = None,
+        has_echo: bool | None = None,
+        sort: Literal["activity", "echoes", "cost"] | None = None,
+        **page: Unpack[PageOptions],
     ) -> Page[SessionListing]:
-        """One page of the tenant's sessions. `search` is a part of their ids."""
-        call = Call("GET", "/sessions", query={"search": search, "user_id": user_id, **page})
-        return cast(Page[SessionListing], await self._wire.json(call))
+        """One page of sessions. `search` is a part of their ids. `sort` puts the highest first."""
+        filters = {"search": search, "user_id": user_id, "has_echo": has_echo, "sort": sort}
+        return cast(Page[SessionListing], await self._get("/sessions", **filters, **page))
+
+    @operation
+    async def search(
+        self, query: str, *, session_id: str | None = None, user_id: str | None = None, limit: int = 10
+    ) -> list[Passage]:
+        """Passages of one session, or of one user's turns in any session, best first."""
+        fields = {"query": query, "session_id": session_id, "user_id": user_id, "limit": limit}
+        return cast(list[Passage], (await self._wire.json(Call("POST", "/search", fields)))["items"])
 
     @operation
     async def export_user(self, user_id: str) -> bytes:
@@ -43,7 +73,75 @@ class _Client:
     @operation
     async def tools(self) -> list[Any]:
         """The context tools, as OpenAI chat tool definitions. `Session.call_tool` runs them."""
-        return cast(list[Any], (await self._wire.json(Call("GET", "/tools")))["items"])
+        return cast(list[Any], (await self._get("/tools"))["items"])
+
+    @operation
+    async def events(
+        self,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        type: EventType | None = None,
+        kind: EchoKind | CapKind | None = None,
+        since: datetime | str | None = None,
+        **page: Unpack[PageOptions],
+    ) -> Page[EventListing]:
+        """One page of the echoes that were caught and the caps that were reached, newest first."""
+        filters = {"session_id": session_id, "user_id": user_id, "type": type, "kind": kind}
+        return cast(Page[EventListing], await self._get("/events", **filters, since=_moment(since), **page))
+
+    @operation
+    async def get_event(self, event_id: str) -> EventInfo:
+        """With its reason, and the drafts that were not delivered."""
+        return cast(EventInfo, await self._get(f"/events/{path_segment(event_id)}"))
+
+    @operation
+    async def give_feedback(
+        self, event_id: str, *, correct: bool | None = None, allow: bool = False
+    ) -> EventInfo:
+        """Says whether it was rightly caught. With `allow`, that reply or tool is no longer flagged."""
+        path, fields = f"/events/{path_segment(event_id)}/feedback", {"correct": correct, "allow": allow}
+        return cast(EventInfo, await self._wire.json(Call("POST", path, fields)))
+
+    @operation
+    async def allowed(self, **page: Unpack[PageOptions]) -> Page[Allowance]:
+        """One page of the replies and tools that are no longer flagged."""
+        return cast(Page[Allowance], await self._get("/allowed", **page))
+
+    @operation
+    async def disallow(self, allowance_id: str) -> None:
+        """Takes an allowance back."""
+        await self._wire.json(Call("DELETE", f"/allowed/{path_segment(allowance_id)}"))
+
+    @operation
+    async def stats(
+        self,
+        *,
+        since: datetime | str | None = None,
+        bucket: Literal["hour", "day"] = "day",
+        **page: Unpack[PageOptions],
+    ) -> Page[StatsBucket]:
+        """Counts for each hour or day (UTC) in which anything happened, oldest first."""
+        return cast(Page[StatsBucket], await self._get("/stats", since=_moment(since), bucket=bucket, **page))
+
+    @operation
+    async def totals(self) -> Totals:
+        """The sums over all of the tenant's sessions."""
+        return cast(Totals, await self._get("/totals"))
+
+    @operation
+    async def policy(self) -> dict[str, Any]:
+        """What holds for each of the tenant's sessions, unless it sets a key itself."""
+        return cast(dict[str, Any], (await self._get("/policy"))["policy"])
+
+    @operation
+    async def set_policy(self, /, **policy: Any) -> dict[str, Any]:
+        """Overrides the server's policy for the tenant. None takes a key back. Needs an admin key."""
+        changed = await self._wire.json(Call("PATCH", "/policy", {"policy": policy}))
+        return cast(dict[str, Any], changed["policy"])
+
+    async def _get(self, path: str, **query: Any) -> Any:
+        return await self._wire.json(Call("GET", path, query=query))
 
 
 class Antiecho(_Client, Blocking):
@@ -112,6 +210,11 @@ class AsyncAntiecho(_Client, Awaiting):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def _moment(since: datetime | str | None) -> str | None:
+    """A datetime with no zone is local time, as everywhere in Python."""
+    return since.astimezone(UTC).isoformat() if isinstance(since, datetime) else since
 
 
 def _user_path(user_id: str) -> str:

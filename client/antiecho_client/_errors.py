@@ -43,6 +43,10 @@ class Unauthorized(Problem):
     """The API key is missing, wrong or revoked."""
 
 
+class AdminKeyRequired(Problem):
+    """Only an admin key may do this."""
+
+
 class NotLocal(Problem):
     """The server has no API keys yet, so it answers only its own machine."""
 
@@ -69,6 +73,14 @@ class SessionNotFound(Problem):
 
 class UserNotFound(Problem):
     """No turn has this user id."""
+
+
+class EventNotFound(Problem):
+    """The tenant has no event with that id."""
+
+
+class AllowanceNotFound(Problem):
+    """There is no such allowance, or it was taken back."""
 
 
 class SessionBusy(Problem):

@@ -113,7 +113,7 @@ class _Session:
 
     @operation
     async def set_policy(self, /, **policy: Any) -> SessionInfo:
-        """Overrides the server's policy. None takes a setting back to its default."""
+        """Overrides the tenant's policy. None takes a setting back to its default."""
         return cast(SessionInfo, await self._write("PATCH", "", {"policy": policy}))
 
     @operation

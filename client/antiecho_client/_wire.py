@@ -22,7 +22,7 @@ _PROBLEMS = {
 
 @dataclass(frozen=True)
 class Call:
-    """A request that is safe to repeat: it only reads, or it carries a key or a lease."""
+    """A request that is safe to repeat: it reads, sets a value, or carries a key or a lease."""
 
     method: str
     path: str

@@ -17,6 +17,9 @@ class SdkObject(Protocol):
 Message = dict[str, Any]
 Messages = str | Mapping[str, Any] | SdkObject | Sequence[Mapping[str, Any] | SdkObject]
 Key = str | int | UUID
+EchoKind = Literal["exact", "near", "tool_loop", "self_repeat", "no_progress", "parrot", "repeated_question"]
+CapKind = Literal["max_steps", "max_cost_cents"]
+EventType = Literal["echo", "cap"]
 
 
 class PromptOptions(TypedDict, total=False):
@@ -71,10 +74,7 @@ class Page(TypedDict, Generic[_T]):
 
 class Verdict(TypedDict):
     is_echo: bool
-    kind: (
-        Literal["exact", "near", "tool_loop", "self_repeat", "no_progress", "parrot", "repeated_question"]
-        | None
-    )
+    kind: EchoKind | None
     score: float
     matched_turn_id: str | None
     excused: str | None
@@ -136,6 +136,7 @@ class SessionListing(TypedDict):
     turn_count: int
     head_id: str | None
     archived: bool
+    has_echo: bool
     totals: dict[str, float]
     created_at: str
     last_turn_at: str | None
@@ -145,6 +146,7 @@ class SessionInfo(SessionListing):
     open_turn_id: str | None
     waiting: list[dict[str, Any]]
     pending_jobs: int
+    parked_jobs: int
     summary: dict[str, Any] | None
     policy: dict[str, Any]
     undo_until: str | None
@@ -153,3 +155,74 @@ class SessionInfo(SessionListing):
 class UserErased(TypedDict):
     erased_turns: int
     purged_sessions: int
+
+
+class Passage(TypedDict):
+    session_id: str
+    turn_id: str
+    offset: int
+    role: str
+    created_at: str
+    text: str
+    score: float
+
+
+class Feedback(TypedDict):
+    correct: bool
+    allow: bool
+
+
+class EventListing(TypedDict):
+    id: str
+    type: EventType
+    kind: EchoKind | CapKind
+    action: Literal["flagged", "regenerated", "stopped", "rejected"]
+    would_have: Literal["flag", "regenerate", "stop"] | None
+    session_id: str
+    turn_id: str | None
+    user_id: str | None
+    created_at: str
+    feedback: Feedback | None
+
+
+class EventInfo(EventListing):
+    reason: str
+    drafts: list[list[Message]]
+
+
+class WebhookMessage(TypedDict):
+    """What `standardwebhooks.Webhook.verify` returns for one of Antiecho's requests."""
+
+    type: EventType
+    timestamp: str
+    data: EventListing
+
+
+class Allowance(TypedDict):
+    id: str
+    kind: EchoKind
+    tool: str | None
+    digest: str
+    created_at: str
+
+
+class StatsBucket(TypedDict):
+    start: str
+    turns: int
+    echoes: dict[EchoKind, int]
+    regenerated: int
+    stopped: int
+    rejected: int
+    replays: int
+    tokens_saved: int
+    cost_cents: float
+
+
+class Totals(TypedDict):
+    sessions: int
+    turns: int
+    tokens: int
+    cost_cents: float
+    echoes: int
+    replays: int
+    tokens_saved: int

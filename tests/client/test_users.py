@@ -14,6 +14,8 @@ def test_a_user_is_recalled_listed_exported_and_erased(client, chat):
     assert "Biscuit" in str(later.context("What is my parrot called?", user_id=ann)["messages"])
     assert "Biscuit" in later.call_tool("read_context", {"turn_id": turn.id}, user_id=ann)
     assert [each["user_ids"] for each in client.sessions(user_id=ann)["items"]] == [[ann]]
+    for scope in ({"user_id": ann}, {"session_id": chat.id}):
+        assert [found["turn_id"] for found in client.search("parrot", limit=1, **scope)] == [turn.id]
     assert json.loads(client.export_user(ann))["id"] == turn.id
 
     assert client.erase_user(ann)["purged_sessions"] == 1
