@@ -94,7 +94,7 @@ def test_an_export_and_a_transcript_are_imported(client, chat, ids):
 
 def test_a_models_mistakes_with_a_tool_go_back_to_the_model(client, chat, ids):
     names = [tool["function"]["name"] for tool in client.tools()]
-    assert names == ["list_context", "ignore_context", "unignore_context"]
+    assert names == ["list_context", "ignore_context", "unignore_context", "search_context", "read_context"]
 
     chat.call_tool("ignore_context", {"turn_ids": ids[:1]})
     assert [turn["ignored"] for turn in json.loads(chat.call_tool("list_context"))["items"]] == [1, 0, 0]
