@@ -78,6 +78,12 @@ def _code(thought, line):
 LANGCHAIN = Agent(
     "langchain", "chat", run_langchain, lambda name: Reply(calls=[call("read_note", name=name)])
 )
+CODEX = Agent(
+    "codex",
+    "responses",
+    run_codex,
+    lambda name: thinking(f"I need {name}.", calls=[call("exec_command", cmd=f"cat {name}")]),
+)
 AGENTS = [
     LANGCHAIN,
     Agent(
@@ -95,10 +101,5 @@ AGENTS = [
         lambda text: _code("I have what I need.", f"final_answer({text!r})"),
     ),
     *map(_opencode, ("chat", "responses", "messages")),
-    Agent(
-        "codex",
-        "responses",
-        run_codex,
-        lambda name: thinking(f"I need {name}.", calls=[call("exec_command", cmd=f"cat {name}")]),
-    ),
+    CODEX,
 ]

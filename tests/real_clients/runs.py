@@ -7,14 +7,14 @@ from contextlib import suppress
 import pytest
 from langchain.agents import create_agent
 
-from tests.real_clients.agents import AGENTS, LANGCHAIN, NOTES, TASK, langchain_model, read_note
+from tests.real_clients.agents import AGENTS, CODEX, LANGCHAIN, NOTES, TASK, langchain_model, read_note
 from tests.real_clients.tap import Tap
 from tests.support.provider import ScriptedProvider
 from tests.support.sessions import SessionClient, http_client, ok
-from tests.support.upstream import Reply
+from tests.support.upstream import Failure, Reply
 from tests.support.wire import request_difference
 
-GATEWAY_PROTOCOLS = ("chat",)
+GATEWAY_PROTOCOLS = ("chat", "responses")
 ANSWER = "The parcel leaves on Friday at 09:30."
 STOP_MESSAGE = "stuck in a loop"
 REPEATS = 15
@@ -134,6 +134,24 @@ def test_a_stuck_run_is_stopped(agent, provider, tap, folder):
     assert len(model.requests) < REPEATS
     assert tap.exchanges[-1].status == (200 if agent.answer is Reply else 422)  # 422 where words end no run
     assert len(session_ids(tap.exchanges)) == 1
+
+
+async def test_codex_retries_a_broken_stream_into_the_same_turn(provider, tap, http, folder):
+    model = provider.model(CODEX.read("index.txt"), Reply(ANSWER, cut_after=2), ANSWER)
+    assert CODEX.run(folder, tap.url, model.name, TASK) == ANSWER
+    [session_id] = session_ids(tap.exchanges)
+    turns = await SessionClient(http, session_id).turns(branch="all")
+    assert ([turn["status"] for turn in turns], len(model.requests)) == (["COMPLETED"] * 2, 3)
+    assert tap.exchanges[0].request_headers["originator"].startswith("codex")
+
+
+def test_codex_does_not_retry_a_final_error_in_a_stream(provider, tap, folder):
+    """Once a draft's reasoning has gone out, the error can only be an event."""
+    refusal = Failure(400, {"error": {"message": "Not this prompt."}})
+    model = provider.model(*[lambda _: CODEX.read("index.txt")] * 3, refusal)
+    with pytest.raises(AssertionError, match="Not this prompt"):
+        CODEX.run(folder, tap.url, model.name, TASK)
+    assert len(model.requests) == 4
 
 
 async def test_a_batch_runs_at_once_in_a_session_each(provider, tap, http):
