@@ -165,7 +165,7 @@ def running_gateway() -> Iterator[Gateway]:
 def main() -> None:
     parser = data.parser(__doc__)
     parser.add_argument("--measure", choices=("unharmed", "observe"), default="unharmed")
-    parser.add_argument("--protocol", choices=ROUTES, nargs="+", default=["chat"], help="for unharmed")
+    parser.add_argument("--protocol", choices=ROUTES, nargs="+", default=list(ROUTES), help="for unharmed")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth row")
     options = parser.parse_args()
     if options.every < 1:

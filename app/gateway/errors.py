@@ -21,14 +21,16 @@ class ModeHeaderRefused(Problem):
         super().__init__("This server takes the mode from its policy alone. Leave out the X-Mode header.")
 
 
-class ResponsesApiAsked(Problem):
-    status = 400
-    code = "unsupported_endpoint"
+class WebSocketAsked(Problem):
+    """On this status, Codex falls back to HTTP at once."""
+
+    status = 426
+    code = "websocket_unsupported"
 
     def __init__(self) -> None:
         super().__init__(
-            "The gateway does not serve the Responses API. Use /v1/chat/completions, or call your model "
-            "yourself and record its items with POST /api/sessions/{sid}/turns."
+            "Antiecho does not serve Responses over a WebSocket. Turn that transport off in your client, "
+            "and POST to this path over HTTP, with `stream: true` for events."
         )
 
 

@@ -36,6 +36,11 @@ class Draft:
     headers: Headers
     body: bytes | None
 
+    @property
+    def refusal(self) -> UpstreamRefused | None:
+        error = self.reply.error
+        return UpstreamRefused(self.status, codec.encode(error), self.headers) if error else None
+
 
 @dataclass(frozen=True, slots=True)
 class Delivery:

@@ -7,18 +7,19 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.convertors import StringConvertor, register_url_convertor
 
-from app.gateway.errors import ResponsesApiAsked
+from app.gateway.errors import WebSocketAsked
 from app.gateway.in_flight import InFlightRequests
 from app.gateway.passthrough import pass_through
 from app.gateway.protocols.anthropic import AnthropicMessages
 from app.gateway.protocols.base import Protocol
 from app.gateway.protocols.chat import ChatCompletions
+from app.gateway.protocols.responses import Responses
 from app.gateway.provider_history import linked
 from app.gateway.request import OPTION_HEADERS, GatewayRequest
 from app.gateway.service import GatewayCall
 from app.web.calls import services_of
 
-PROTOCOLS = (ChatCompletions(), AnthropicMessages())
+PROTOCOLS = (ChatCompletions(), Responses(), AnthropicMessages())
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
 _IN_SESSION = "/api/sessions/{sid}"
@@ -88,12 +89,10 @@ for _protocol in PROTOCOLS:
     _add_routes(_protocol)
 
 
-@router.api_route("/v1/responses{rest:path}", methods=["GET", "POST"], include_in_schema=False)
-@router.api_route(
-    f"{_IN_SESSION}/v1/responses{{rest:path}}", methods=["GET", "POST"], include_in_schema=False
-)
-async def refuse_responses() -> None:
-    raise ResponsesApiAsked
+@router.get(f"{_ANY_BASE}/responses", include_in_schema=False)
+@router.get(f"{_IN_SESSION}{_ANY_BASE}/responses", include_in_schema=False)
+async def refuse_websocket() -> None:
+    raise WebSocketAsked
 
 
 router.get("/v1/models", name="list_models")(pass_through)

@@ -171,14 +171,23 @@ class GatewayCall:
         self._attempts += 1
         self._response.headers["X-Echo-Attempts"] = str(self._attempts)
         _DRAFTS.labels(self._attempts).inc()
-        try:
-            return await self._call(prompt)
-        except UpstreamRefused as refusal:
+
+        async def refitted(refusal: UpstreamRefused) -> Draft | None:
             if (overflow := overflow_in(refusal)) and not self._request.fields.is_chained:
                 budget = await self._rules.budget_after(overflow, prompt)
                 with suppress(BudgetTooSmall):
                     return await self._call(await self._next_prompt(budget, decision, earlier))
+            return None
+
+        try:
+            draft = await self._call(prompt)
+        except UpstreamRefused as refusal:
+            if second := await refitted(refusal):
+                return second
             raise
+        if draft.refusal and not self._response.is_streaming:
+            return await refitted(draft.refusal) or draft
+        return draft
 
     async def _call(self, prompt: Context) -> Draft:
         if not (prompt.messages or prompt.is_unchanged):

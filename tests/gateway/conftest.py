@@ -7,6 +7,7 @@ import pytest
 from app import server
 from app.embeddings.service import EmbeddingService
 from app.settings import Settings
+from app.storage.migrate import migrate
 from tests.gateway.chats import Chat
 from tests.support.provider import ScriptedProvider
 from tests.support.sessions import SessionClient, http_client
@@ -29,6 +30,14 @@ def gateway(servers, env, upstream):
 async def gateway_http(gateway):
     async with http_client(gateway.url) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def keyed_url(servers):
+    """A database of its own, since a key ends open mode for good."""
+    url = servers.create_database()
+    migrate(url)
+    return url
 
 
 @pytest.fixture

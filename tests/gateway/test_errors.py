@@ -85,7 +85,7 @@ async def test_without_an_upstream_the_error_names_the_setting(session, upstream
     [
         ("chat/completions", HELLO, {"X-Session-Id": "", "X-History": "new"}, 400, "X-Session-Id"),
         ("chat/completions", HELLO, {"X-Mode": "watch"}, 422, "X-Mode"),
-        ("responses", {"input": "Hi"}, {}, 400, "/v1/chat/completions"),
+        ("responses", {"input": 7}, {}, 400, "input"),
         ("chat/completions", HELLO, {"X-On-Echo": "never"}, 422, "X-On-Echo"),
         ("chat/completions", HELLO, {"X-Max-Context-Tokens": "many"}, 422, "X-Max-Context-Tokens"),
         ("chat/completions", HELLO, {"X-Max-Context-Tokens": "2"}, 422, "Raise it"),

@@ -1,18 +1,9 @@
 import pytest
 
-from app.storage.migrate import migrate
 from app.storage.repositories.api_keys import create_key
 from tests.gateway.chats import user
 from tests.support.proxy import Proxy
 from tests.support.sessions import ok
-
-
-@pytest.fixture(scope="module")
-def keyed_url(servers):
-    """A database of its own, since a key ends open mode for good."""
-    url = servers.create_database()
-    migrate(url)
-    return url
 
 
 async def test_an_antiecho_key_never_goes_upstream_and_tenants_share_no_reply(

@@ -14,15 +14,11 @@ from tests.support.sessions import SessionClient, http_client, ok
 from tests.support.upstream import Failure, Reply
 from tests.support.wire import request_difference
 
-GATEWAY_PROTOCOLS = ("chat", "responses")
 ANSWER = "The parcel leaves on Friday at 09:30."
 STOP_MESSAGE = "stuck in a loop"
 REPEATS = 15
 
 every_agent = pytest.mark.parametrize("agent", AGENTS, ids=lambda agent: agent.name)
-served_agents = pytest.mark.parametrize(
-    "agent", [agent for agent in AGENTS if agent.protocol in GATEWAY_PROTOCOLS], ids=lambda agent: agent.name
-)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -111,7 +107,7 @@ def test_a_stuck_agent_does_not_stop_itself(agent, provider, folder):
     assert json.dumps(model.requests[-1]).count(NOTES["index.txt"]) >= REPEATS
 
 
-@served_agents
+@every_agent
 async def test_a_healthy_run_is_unchanged_and_in_one_session(agent, provider, tap, http, folder):
     model = reading(provider, agent, NOTES)
     assert agent.run(folder, tap.url, model.name, TASK) == ANSWER
@@ -127,7 +123,7 @@ async def test_a_healthy_run_is_unchanged_and_in_one_session(agent, provider, ta
     assert [stored.count(text) for text in (TASK, *NOTES.values())] == [1] * steps
 
 
-@served_agents
+@every_agent
 def test_a_stuck_run_is_stopped(agent, provider, tap, folder):
     model = reading(provider, agent, ["index.txt"] * 100)
     assert STOP_MESSAGE in agent.run(folder, tap.url, model.name, TASK)
@@ -143,6 +139,15 @@ async def test_codex_retries_a_broken_stream_into_the_same_turn(provider, tap, h
     turns = await SessionClient(http, session_id).turns(branch="all")
     assert ([turn["status"] for turn in turns], len(model.requests)) == (["COMPLETED"] * 2, 3)
     assert tap.exchanges[0].request_headers["originator"].startswith("codex")
+
+
+async def test_codex_goes_on_in_one_branch_after_a_draft_was_replaced(provider, tap, http, folder):
+    model = reading(provider, CODEX, ["index.txt"] * 3 + list(NOTES)[1:])
+    assert CODEX.run(folder, tap.url, model.name, TASK) == ANSWER
+    [session_id] = session_ids(tap.exchanges)
+    session = SessionClient(http, session_id)
+    assert len(await session.turns()) == len(await session.turns(branch="all")) == len(model.requests) - 1
+    assert "Note to the assistant" not in json.dumps(model.requests[-1])
 
 
 def test_codex_does_not_retry_a_final_error_in_a_stream(provider, tap, folder):

@@ -24,7 +24,7 @@ from app.messages.model import Message, reply_text
 from app.messages.parts import Json
 from app.policy import Name
 from app.services import Services
-from app.web.responses import openai_error
+from app.web.responses import final_status, openai_error
 
 _HOW_IT_IS_SENT = ("stream", "stream_options", "client_metadata")
 _OWN_MESSAGE = "msg_antiecho"
@@ -181,6 +181,9 @@ class Responses(Protocol):
     def error_body(self, problem: Problem) -> Json:
         return openai_error(problem)
 
+    def error_status(self, problem: Problem) -> int:
+        return final_status(problem)
+
     def error_event(self, problem: Problem, sent: Sequence[bytes]) -> bytes:
         """SDKs raise at the first event. Codex reads only the second, and retries most of its codes."""
         said = (object_in(problem.body) or {}).get("error") if isinstance(problem, UpstreamRefused) else None
@@ -202,7 +205,8 @@ class Responses(Protocol):
 class _ResponsesReader(StreamReader):
     def __init__(self) -> None:
         self._assembly = Assembly()
-        self._has_failed = self._was_cut = False
+        self._error: Json | None = None
+        self._was_cut = False
         self._is_item_shown = False
 
     def add(self, event: bytes) -> Piece:
@@ -213,10 +217,9 @@ class _ResponsesReader(StreamReader):
         self._assembly.add(fields)
         name = str(fields.get("type"))
         if name == "error" or fields.get("error"):
-            self._has_failed = self.is_finished = True
+            self._error, self.is_finished = fields, True
             return Piece(Holds.FINISH)
         if name in ENDINGS or data.startswith(b"[DONE]"):
-            self._has_failed |= name == "response.failed"
             self.is_finished = True
             return Piece(Holds.LAST)
         piece = self._piece_of(name, fields)
@@ -225,7 +228,7 @@ class _ResponsesReader(StreamReader):
 
     def reply(self) -> Reply:
         response = self._assembly.response()
-        reply = _reply_in(response | {"output": []} if self._has_failed else response)
+        reply = _reply_in(response | {"error": self._error} if self._error else response)
         return replace(reply, held_as=None) if self._was_cut else reply
 
     def ending_at_limit(self) -> list[bytes]:
@@ -249,13 +252,15 @@ class _ResponsesReader(StreamReader):
 
 def _reply_in(response: Json) -> Reply:
     usage, model, own_id = response.get("usage"), response.get("model"), response.get("id")
+    error = response.get("error")
     return Reply(
-        [] if response.get("error") else _messages(objects_in(response.get("output"))),
+        [] if error or response.get("status") == "failed" else _messages(objects_in(response.get("output"))),
         response | {"output": None},
         usage if isinstance(usage, dict) else None,
         model if isinstance(model, str) else None,
         held_as=own_id if isinstance(own_id, str) else None,
         is_partial=response.get("status") == "incomplete",
+        error=error if isinstance(error, dict) else None,
     )
 
 
