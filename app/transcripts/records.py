@@ -1,96 +1,190 @@
-"""The JSON values in a file: one a line, or documents that span many lines."""
+"""The values in a file: JSON on each line, JSON that spans lines, or the rows of a table."""
 
+import io
 import json
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import chain
 
 from app.errors import InvalidRequest
 from app.messages import codec
-from app.transcripts.lines import BadLine, Line
+from app.transcripts.formats.requests import LIST_FIELDS
+from app.transcripts.table import NO_OPTIONS, FileOptions, find_header, missing_header, rows_in
+from app.transcripts.text import CHUNK, UNDECODABLE, BadLine, Readable, Record, open_text, undecodable
 
+LARGE_VALUE_CHARS = 16_000_000
+"""A longer list is read item by item."""
+
+_STREAMED_FIELDS = {*LIST_FIELDS, "observations", "resourceSpans", "scopeSpans"} - {"trajectory"}
+_LONGEST_TOKEN = 32  # an error nearer than this to the end of what was read may be a token cut in two
+_PADDING = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _ASIDES = ("```", "//", "#")  # a Markdown fence or a comment
-_BETWEEN_DOCUMENTS = re.compile(r"[\s,]*")
+_OPENS_JSON = re.compile(r'^[ \t\ufeff\x1e]*(?:\{|\[[ \t]*(?:[\[{"\]]|$))', re.M)
+_DECODER = json.JSONDecoder()
 
 
-class Record(NamedTuple):
-    line: int
-    value: Any
+def records_in(file: Readable, options: FileOptions = NO_OPTIONS) -> Iterator[Record | BadLine]:
+    text = open_text(file, options.encoding)
+    head = text.read(CHUNK)
+    if not _OPENS_JSON.match(head.lstrip()):
+        head += text.readline(CHUNK)
+        if header := find_header(head, options):
+            return rows_in(chain(io.StringIO(head), text), header, options, text.encoding)
+        if head.strip() and not _OPENS_JSON.search(head):
+            return iter([missing_header(head, options, text.encoding)])
+    return _JsonText(head, text).records()
 
 
-def records_in(lines: Iterable[Line | BadLine]) -> Iterator[Record | BadLine]:
-    """JSON Lines are streamed. A document that spans lines is held in memory whole."""
-    rest = (line for line in lines if isinstance(line, BadLine) or not line.text.startswith(_ASIDES))
-    first = list(islice(rest, 3))
-    if _opens_document([line.text for line in first if isinstance(line, Line)]):
-        yield from _documents(chain(first, rest))
-        return
-    for line in chain(first, rest):
-        if isinstance(line, BadLine):
-            yield line
-        else:
-            yield from _values_in(line.text, [line.number])
+class _TooLarge(Exception):
+    pass
 
 
-def _opens_document(first: list[str]) -> bool:
-    """Tells the start of a longer document from a first line of JSON Lines that was cut off."""
-    if len(first) < 2 or not first[0].startswith(("[", "{")) or _error_at(first[0]) != len(first[0]):
-        return False
-    if first[0] in ("[", "{") or _error_at(first[1]) is not None:
-        return True
-    return len(first) == 3 and first[2].startswith(("]", "}", ","))
+class _Broken(Exception):
+    def __init__(self, at: int, cause: str) -> None:
+        self.at, self.cause = at, cause
 
 
-def _error_at(text: str) -> int | None:
-    try:
-        json.loads(text)
-    except json.JSONDecodeError as error:
-        return error.pos
-    except (RecursionError, ValueError):
-        return 0
-    return None
+class _JsonText:
+    """Holds the text of one value at a time."""
 
+    def __init__(self, head: str, file: io.TextIOWrapper) -> None:
+        self._file, self._text = file, head
+        self._at, self._line = 0, 1
 
-def _documents(lines: Iterable[Line | BadLine]) -> Iterator[Record | BadLine]:
-    numbers, texts = [], []
-    for line in lines:
-        if isinstance(line, BadLine):
-            yield line
-            return
-        numbers.append(line.number)
-        texts.append(line.text)
-    yield from _values_in("\n".join(texts), numbers)
+    def records(self) -> Iterator[Record | BadLine]:
+        while first := self._peek():
+            if first in "[{":
+                try:
+                    yield from self._values()
+                except _Broken as broken:
+                    yield self._skip_broken(broken)
+                continue
+            line, text = self._line, self._skip_line()
+            if UNDECODABLE in text:
+                yield undecodable(line, self._file.encoding)
+            elif not text.startswith(_ASIDES):
+                yield BadLine(line, "This is not a JSON object or list.")
 
-
-def _values_in(text: str, line_numbers: list[int]) -> Iterator[Record | BadLine]:
-    try:
-        value = codec.parse(text)
-    except InvalidRequest:
-        yield from _values_up_to_fault(text, line_numbers)
-    else:
-        yield Record(line_numbers[0], value)
-
-
-def _values_up_to_fault(text: str, line_numbers: list[int]) -> Iterator[Record | BadLine]:
-    """Reads values that follow one another, as `jq` prints them, and says where the text breaks."""
-    start = row = 0
-    while start < len(text):
+    def _values(self) -> Iterator[Record | BadLine]:
+        """The next value, or what it holds if it is large."""
+        line = self._line
         try:
-            end = json.JSONDecoder().raw_decode(text, start)[1] if text[start] in "[{" else len(text)
-            value = codec.parse(text[start:end])
-        except json.JSONDecodeError as error:
-            cause = f"{error.msg.removesuffix(' at')} at character {error.colno}"
-            yield BadLine(line_numbers[error.lineno - 1], f"This is not valid JSON: {cause}.")
-            return
-        except (RecursionError, ValueError):
-            yield BadLine(line_numbers[row], "The JSON is nested too deeply, or holds an endless number.")
-            return
+            yield self._checked(line, self._take(LARGE_VALUE_CHARS))
+        except _TooLarge:
+            first = self._peek()
+            if first in "[{":
+                yield from self._items() if first == "[" else self._fields()
+            else:
+                yield self._checked(line, self._take())
+
+    def _items(self) -> Iterator[Record | BadLine]:
+        yield Record(self._line, [])  # so that its messages join none before or after it
+        self._move_to(self._at + 1)
+        while self._peek() != "]":
+            yield from self._values()
+        self._move_to(self._at + 1)
+        yield Record(self._line, [])
+
+    def _fields(self) -> Iterator[Record | BadLine]:
+        line, fields, has_streamed = self._line, [], False
+        self._move_to(self._at + 1)
+        while self._peek() != "}":
+            name = self._take()
+            if self._peek() != ":":
+                raise _Broken(self._at, "Expecting ':' delimiter")
+            self._move_to(self._at + 1)
+            may_stream = self._peek() == "[" and name.strip('"') in _STREAMED_FIELDS
+            try:
+                fields.append(f"{name}:{self._take(LARGE_VALUE_CHARS // 2 if may_stream else None)}")
+            except _TooLarge:
+                has_streamed = True
+                yield from self._items()
+        self._move_to(self._at + 1)
+        if not has_streamed:
+            yield self._checked(line, f"{{{','.join(fields)}}}")
+
+    def _checked(self, line: int, text: str) -> Record | BadLine:
+        if (at := text.find(UNDECODABLE)) >= 0:
+            return undecodable(line + text.count("\n", 0, at), self._file.encoding)
+        try:
+            return Record(line, codec.parse(text))
         except InvalidRequest as error:
-            cause = error.detail if text[start] in "[{" else "This is not a JSON object or list."
-            yield BadLine(line_numbers[row], cause)
-            return
-        yield Record(line_numbers[row], value)
-        gap = _BETWEEN_DOCUMENTS.match(text, end)
-        following = gap.end() if gap else end
-        start, row = following, row + text.count("\n", start, following)
+            return BadLine(line, error.detail)
+
+    def _take(self, most_chars: int | None = None) -> str:
+        """The text of the next value."""
+        while True:
+            try:
+                end = _DECODER.raw_decode(self._text, self._at)[1]
+            except json.JSONDecodeError as error:
+                is_cut = error.pos + _LONGEST_TOKEN > len(self._text) or error.msg.startswith("Unterminated")
+                if is_cut and most_chars and len(self._text) - self._at > most_chars:
+                    raise _TooLarge from None
+                offset = error.pos - self._at
+                if not (is_cut and self._read_more()):
+                    raise _Broken(self._at + offset, error.msg.removesuffix(" at")) from None
+            except (RecursionError, ValueError):
+                raise _Broken(self._at, "It is nested too deeply, or holds an endless number") from None
+            else:
+                if end + _LONGEST_TOKEN <= len(self._text) or not self._read_more():
+                    text = self._text[self._at : end]
+                    self._move_to(end)
+                    return text
+
+    def _skip_broken(self, broken: _Broken) -> BadLine:
+        """Goes on at the next line that may start a value."""
+        first, _, rest = self._text[self._at :].partition("\n")
+        is_cut_line = len(first.strip()) > 1 and _parses(rest.lstrip().partition("\n")[0])
+        at = min(broken.at, self._at + len(first)) if is_cut_line else broken.at
+        ends_line = self._text[at : at + 1] == "\n" and broken.cause.startswith("Invalid control")
+        column = at - self._text.rfind("\n", 0, at)
+        self._move_to(at)
+        cause = "Unterminated string" if ends_line else broken.cause
+        bad = BadLine(self._line, f"This is not valid JSON: {cause} at character {column}.")
+        self._skip_line()
+        while not is_cut_line and self._has_text() and self._text[self._at] not in "[{\ufeff\x1e":
+            self._skip_line()
+        return bad
+
+    def _peek(self) -> str:
+        """The next character that is no padding."""
+        while self._has_text():
+            padding = _PADDING.match(self._text, self._at)
+            self._move_to(padding.end() if padding else self._at)
+            if self._at < len(self._text):
+                return self._text[self._at]
+        return ""
+
+    def _skip_line(self) -> str:
+        """Returns the line's start."""
+        start = ""
+        while self._has_text():
+            end = self._text.find("\n", self._at) + 1
+            start = (start + self._text[self._at : end or None])[:CHUNK]
+            self._move_to(end or len(self._text))
+            if end:
+                break
+        return start
+
+    def _has_text(self) -> bool:
+        return self._at < len(self._text) or self._read_more()
+
+    def _move_to(self, at: int) -> None:
+        self._line += self._text.count("\n", self._at, at)
+        self._at = at
+
+    def _read_more(self) -> bool:
+        """Doubles what is held, so that a long value is tried only a few times."""
+        more = self._file.read(max(CHUNK, len(self._text) - self._at))
+        if more:
+            more += self._file.readline(CHUNK * 16)
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+
+def _parses(text: str) -> bool:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(value, dict | list)

@@ -1,5 +1,5 @@
 from app.errors import InvalidRequest, Problem
-from app.transcripts.lines import BadLine
+from app.transcripts.text import BadLine
 
 
 class LineInvalid(InvalidRequest):

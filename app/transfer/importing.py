@@ -24,11 +24,11 @@ from app.storage.repositories.threads import (
 from app.storage.repositories.turns import fail_lapsed_turn, insert_turns
 from app.storage.repositories.users import settle_owner
 from app.storage.rows import TurnRow
-from app.transcripts.lines import Line, decoded_lines
-from app.transcripts.reader import read_transcript
-from app.transcripts.records import Record, records_in
+from app.transcripts.reader import entries_in
+from app.transcripts.records import records_in
+from app.transcripts.text import Record
 from app.transfer.errors import SessionNotEmpty
-from app.transfer.readers import EXPORT_MARKS, is_exported, stage_export, stage_transcript
+from app.transfer.readers import is_exported, stage_export, stage_transcript
 from app.transfer.schemas import Imported
 from app.transfer.staging import Staging
 from app.turns.errors import SessionBusy
@@ -36,7 +36,6 @@ from app.turns.schemas import count_of
 
 T = TypeVar("T")
 
-_HEADER_WITHIN_LINES = 8  # pretty-printed, a header spans several
 _BODIES_PER_VALUE = 4  # an exported turn holds two requests' text, and escapes may double that
 _HIGHEST_NUMBER = 2 * 10**9
 
@@ -68,16 +67,12 @@ class _LimitedFile:
 
 def stage_file(file: IO[bytes], staging: Staging, max_body_bytes: int) -> None:
     """Blocks, so it belongs in a thread."""
-    most_bytes = _BODIES_PER_VALUE * max_body_bytes
-    limited = _LimitedFile(file, most_bytes)
-    lines = decoded_lines(limited)
-    opening = list(islice(limited.items(lines), _HEADER_WITHIN_LINES))
-    if any(isinstance(line, Line) and mark in line.text for line in opening for mark in EXPORT_MARKS):
-        records = limited.items(records_in(chain(opening, lines)))
-        if isinstance(first := next(records), Record) and is_exported(first):
-            return stage_export(first, records, staging)
-    limited = _LimitedFile(file, most_bytes)
-    return stage_transcript(limited.items(read_transcript(limited)), staging)
+    limited = _LimitedFile(file, _BODIES_PER_VALUE * max_body_bytes)
+    records = limited.items(records_in(limited))
+    opening = list(islice(records, 1))
+    if opening and isinstance(first := opening[0], Record) and is_exported(first):
+        return stage_export(first, records, staging)
+    return stage_transcript(entries_in(chain(opening, records)), staging)
 
 
 async def store_staged(connection: Connection, session: Session, staging: Staging) -> Imported:

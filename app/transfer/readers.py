@@ -13,9 +13,8 @@ from app.sessions.service import checked_overrides
 from app.storage.branch import Body
 from app.storage.repositories.transfer import ThreadHead
 from app.storage.rows import TurnRow, new_turn_id
-from app.transcripts.lines import BadLine
 from app.transcripts.reader import Entry
-from app.transcripts.records import Record
+from app.transcripts.text import BadLine, Record
 from app.transcripts.turns import Turn, TurnGrouper
 from app.transfer.errors import LineInvalid, NothingToImport
 from app.transfer.schemas import FORMAT, VERSIONS, HeaderLine, TurnLine
@@ -23,9 +22,6 @@ from app.transfer.staging import Staging
 from app.turns.completion import spend_details
 
 Model = TypeVar("Model", bound=BaseModel)
-
-
-EXPORT_MARKS = (FORMAT, '"turn_number"')
 
 
 def is_exported(record: Record) -> bool:

@@ -71,9 +71,8 @@ def test_a_bad_line_is_named_and_the_scan_goes_on(saved):
 
 
 def test_an_unreadable_file_fails_the_scan_but_not_the_other_files(saved, tmp_path):
-    result = run(
-        tmp_path / "absent", tmp_path, saved("just prose", name="notes.txt"), saved(ECHOING), "--json"
-    )
+    (empty := tmp_path / "empty").mkdir()
+    result = run(tmp_path / "absent", empty, saved("just prose", name="notes.txt"), saved(ECHOING), "--json")
     assert (result.exit_code, found(result)) == (2, [(0, 4, "exact")])
     assert result.stderr.count("Can't read") == 3
 

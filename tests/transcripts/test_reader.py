@@ -5,8 +5,8 @@ import json
 import pytest
 
 from app.messages.model import Message
-from app.transcripts.lines import BadLine
 from app.transcripts.reader import read_transcript
+from app.transcripts.text import BadLine
 from app.transcripts.turns import group_turns
 
 CHAT = [{"role": "user", "content": "Où est 我的\u2028order?"}, {"role": "assistant", "content": "Here."}]

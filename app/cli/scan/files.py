@@ -1,81 +1,108 @@
 """Reads the files of one scan, and passes what it finds to the report."""
 
+import gzip
+import re
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from app.cli.scan.conversation import ConversationScan, Finding
+from app.cli.scan.conversation import ConversationScan
 from app.cli.scan.report import Report, printable
 from app.echo.near.likeness import Vectors
 from app.embeddings.backends import Embedder, load_embedder
 from app.embeddings.errors import EmbedderUnavailable
 from app.policy import Policy
 from app.settings import Settings
-from app.transcripts.lines import BadLine, Readable
-from app.transcripts.reader import MAX_INTERLEAVED, read_transcript
+from app.transcripts.reader import MAX_INTERLEAVED, Entry, read_transcript
+from app.transcripts.table import FileOptions
+from app.transcripts.text import BadLine, Readable
 
 _BYTES_BETWEEN_NOTES = 50_000_000
+_SUFFIXES = ("json", "jsonl", "ndjson", "traj", "csv", "tsv")
+_TRANSCRIPT_NAME = re.compile(rf"^[^.].*\.({'|'.join(_SUFFIXES)})(\.\d+)?(\.gz)?$", re.I)
 
 
 class Scan:
-    def __init__(self, settings: Settings, policy: Policy, report: Report, *, use_model: bool) -> None:
-        self._settings, self._policy, self._report, self._use_model = settings, policy, report, use_model
-
-    def read(self, names: list[str]) -> None:
+    def __init__(
+        self, settings: Settings, policy: Policy, options: FileOptions, report: Report, *, use_model: bool
+    ) -> None:
+        self._settings, self._policy, self._options = settings, policy, options
+        self._report, self._use_model = report, use_model
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             DownloadColumn(),
+            TextColumn("{task.fields[replies]:,} replies"),
             TimeRemainingColumn(),
         )
-        notes = self._report.notes
-        with Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal) as progress:
-            for name in names:
+        notes = report.notes
+        self._progress = Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal)
+
+    def read(self, names: list[str]) -> None:
+        files = [file for name in names for file in self._files_at(name)]
+        size = (
+            None if "-" in files else sum(Path(file).stat().st_size for file in files if Path(file).is_file())
+        )
+        with self._progress:
+            task = self._progress.add_task("", total=size or None, replies=0)
+            for name in files:
+                shown = "standard input" if name == "-" else name
+                self._progress.update(task, description=f"Scanning {printable(Path(shown).name)}")
                 try:
-                    self._read_file(name, progress)
-                except OSError as error:
-                    self._report.unreadable(name, f"{error.strerror}.")
+                    self._read_file(name, shown, task)
+                except (OSError, EOFError, zlib.error, UnicodeError) as error:
+                    self._report.unreadable(shown, f"{getattr(error, 'strerror', None) or error}.")
 
-    def _read_file(self, name: str, progress: Progress) -> None:
+    def _files_at(self, name: str) -> list[str]:
+        if not Path(name).is_dir():
+            return [name]
+        found = (path for path in sorted(Path(name).rglob("*")) if _TRANSCRIPT_NAME.search(path.name))
+        files = [str(path) for path in found if path.is_file()]
+        if not files:
+            self._report.unreadable(name, f"It holds no file that ends in .{', .'.join(_SUFFIXES)}.")
+        return files
+
+    def _read_file(self, name: str, shown: str, task: TaskID) -> None:
         with ExitStack() as stack:
-            file = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
-            size = None if name == "-" else Path(name).stat().st_size or None
-            name = "standard input" if name == "-" else name
-            task = progress.add_task(f"Scanning {printable(name)}", total=size)
-            stack.callback(progress.remove_task, task)
-            first = self._report.conversations
-            for finding in self._findings(name, _FileWithProgress(file, progress, task)):
-                if finding:
-                    self._report.add(name, first + finding.entry.conversation, finding)
+            source = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
+            file: Any = _FileWithProgress(source, self._progress, task)
+            if name.lower().endswith(".gz"):
+                file = stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb"))
+            before = self._report.start_file(shown)
+            self._scan(read_transcript(file, self._options), task)
+            self._report.end_file(before)
 
-    def _findings(self, name: str, file: Readable) -> Iterator[Finding | None]:
-        report, first = self._report, self._report.conversations
-        skipped_before, messages_before = report.skipped_lines, report.messages
+    def _scan(self, entries: Iterator[Entry | BadLine], task: TaskID) -> None:
+        report = self._report
         scans: dict[int, ConversationScan] = {}  # the least recently continued comes first
         previous = None
-        for entry in read_transcript(file):
-            if isinstance(entry, BadLine):
-                report.skip(name, entry)
-                continue
-            if previous and previous.conversation != entry.conversation and not previous.interleaved:
-                yield scans.pop(previous.conversation).finish()
-            scan = scans.pop(entry.conversation, None) or ConversationScan(self._policy, self._embed)
-            scans[entry.conversation] = scan
-            if len(scans) > MAX_INTERLEAVED:
-                yield scans.pop(next(iter(scans))).finish()
-            report.messages += 1
-            report.conversations = max(report.conversations, first + entry.conversation + 1)
-            previous = entry
-            yield scan.add(entry)
-        yield from (scan.finish() for scan in scans.values())
-        if report.messages == messages_before and report.skipped_lines > skipped_before:
-            report.unreadable(name, "No message in it could be read.")
-        elif report.messages == messages_before:
-            report.note(f"{name} holds no messages.")
+        try:
+            for entry in entries:
+                if isinstance(entry, BadLine):
+                    report.skip(entry)
+                    continue
+                if previous and previous.conversation != entry.conversation and not previous.interleaved:
+                    scans.pop(previous.conversation).finish()
+                scan = scans.pop(entry.conversation, None) or ConversationScan(
+                    self._policy, self._embed, report
+                )
+                scans[entry.conversation] = scan
+                if len(scans) > MAX_INTERLEAVED:
+                    scans.pop(next(iter(scans))).finish()
+                report.count_message(entry)
+                previous = entry
+                scan.add(entry)
+                self._progress.update(task, replies=report.read["replies"])
+        except (OSError, EOFError, zlib.error):
+            _finish(scans)  # what was read of a damaged file still counts
+            raise
+        _finish(scans)
 
     def _embed(self, texts: list[str]) -> Vectors | None:
         return dict(zip(texts, self._embedder.embed(texts), strict=True)) if self._embedder else None
@@ -90,6 +117,11 @@ class Scan:
             return None
 
 
+def _finish(scans: dict[int, ConversationScan]) -> None:
+    for scan in scans.values():
+        scan.finish()
+
+
 class _FileWithProgress:
     """Shows how much has been read: as a bar in a terminal, and as a line now and then in a log."""
 
@@ -100,7 +132,7 @@ class _FileWithProgress:
     def read(self, size: int, /) -> bytes:
         chunk = self._file.read(size)
         before, self._bytes = self._bytes, self._bytes + len(chunk)
-        self._progress.update(self._task, completed=self._bytes)
+        self._progress.update(self._task, advance=len(chunk))
         if self._progress.disable and before // _BYTES_BETWEEN_NOTES < self._bytes // _BYTES_BETWEEN_NOTES:
             self._progress.console.print(f"Read {self._bytes // 1_000_000} MB")
         return chunk

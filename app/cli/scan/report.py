@@ -1,36 +1,43 @@
 """What a scan prints. Findings wait in a temporary file, so that their number costs no memory."""
 
+import heapq
 import json
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from importlib.resources import files
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self
 
+from jinja2 import Environment
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from app.cli.scan.conversation import Finding
+from app.cli.scan.findings import ASSUMED_MODEL, Finding, Waste, WasteMeter
 from app.echo.exchange import Exchange
 from app.errors import SetupError
-from app.messages.tokens import count_messages
-from app.transcripts.lines import BadLine
+from app.messages.parts import Opaque
+from app.transcripts.reader import Entry
+from app.transcripts.text import BadLine
 
-_EXCERPT_CHARS = 600
 _MAX_NAMED_LINES = 1000
-_CHARS_PER_TOKEN = 4
+_MAX_IN_HTML = 1000
+_COUNTS = ("conversations", "messages", "replies", "calls", "skipped_lines", "unread_replies")
 
 
 class Report:
     def __init__(self) -> None:
         self.notes = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self.conversations = self.messages = self.skipped_lines = self.unreadable_files = 0
+        self.meter = WasteMeter(self.note)
+        self.read = Counter(dict.fromkeys(_COUNTS, 0))
         self.kinds: Counter[str] = Counter()
-        self._tokens_wasted = 0
-        self._has_vocabulary = True
+        self.unreadable_files: list[str] = []
+        self._waste = Waste()
+        self._file, self._first_conversation = "", 0
 
     def __enter__(self) -> Self:
         self._spool = tempfile.SpooledTemporaryFile(1 << 20, mode="w+", encoding="ascii")
@@ -42,46 +49,50 @@ class Report:
     def note(self, text: str) -> None:
         self.notes.print(printable(text), soft_wrap=True)
 
-    def skip(self, file: str, line: BadLine) -> None:
-        self.skipped_lines += 1
-        if self.skipped_lines <= _MAX_NAMED_LINES:
-            self.note(f"{file}, {line}")
-        elif self.skipped_lines == _MAX_NAMED_LINES + 1:
+    def start_file(self, name: str) -> Counter[str]:
+        self._file, self._first_conversation = name, self.read["conversations"]
+        return self.read.copy()
+
+    def end_file(self, before: Counter[str]) -> None:
+        """A file in which no reply was judged is never clean."""
+        read = self.read - before
+        if not read["messages"]:
+            cause = "No message in it could be read." if read["skipped_lines"] else "It holds no messages."
+            self.unreadable(self._file, cause)
+        elif not read["replies"]:
+            self.unreadable(self._file, "No conversation in it has a model's reply that scan can read.")
+
+    def count_message(self, entry: Entry) -> None:
+        self.read["messages"] += 1
+        conversations = self._first_conversation + entry.conversation + 1
+        self.read["conversations"] = max(self.read["conversations"], conversations)
+
+    def count_reply(self, turn: Exchange) -> None:
+        calls = sum(len(message.calls) for message in turn.output)
+        if calls or turn.reply:
+            self.read.update(replies=1, calls=calls)
+        elif any(isinstance(part, Opaque) for message in turn.output for part in message.parts):
+            self.read["unread_replies"] += 1
+
+    def skip(self, line: BadLine) -> None:
+        self.read["skipped_lines"] += 1
+        if self.read["skipped_lines"] <= _MAX_NAMED_LINES:
+            self.note(f"{self._file}, {line}")
+        elif self.read["skipped_lines"] == _MAX_NAMED_LINES + 1:
             self.note("Further lines that can't be read are only counted.")
 
     def unreadable(self, file: str, cause: str) -> None:
-        self.unreadable_files += 1
+        self.unreadable_files.append(file)
         self.note(f"Can't read {file}: {cause}")
 
-    def add(self, file: str, conversation: int, finding: Finding) -> None:
-        verdict, entry, turn, matched = finding
-        tokens = self._tokens_of(turn)
-        self.kinds[str(verdict.kind)] += 1
-        self._tokens_wasted += tokens
-        fields = {
-            "conversation": conversation,
-            "message_index": entry.position,
-            "kind": verdict.kind,
-            "reason": verdict.reason,
-            "score": verdict.score,
-            "file": file,
-            "line": entry.line,
-            "turn": turn.number,
-            "text": _excerpt(turn),
-            "matched_message_index": int(matched.id) if matched else None,
-            "matched_turn": matched.number if matched else None,
-            "matched_text": _excerpt(matched) if matched else None,
-            "tokens_wasted": tokens,
-        }
-        self._spool.write(json.dumps(fields) + "\n")
+    def add(self, finding: Finding) -> None:
+        self.kinds[str(finding.verdict.kind)] += 1
+        self._waste = self._waste.plus(finding.waste)
+        place = {"conversation": self._first_conversation + finding.entry.conversation, "file": self._file}
+        self._spool.write(json.dumps(place | finding.as_json()) + "\n")
 
     def print_json(self) -> None:
-        totals = {
-            "conversations": self.conversations,
-            "messages": self.messages,
-            "skipped_lines": self.skipped_lines,
-            "tokens_wasted": self._tokens_wasted,
-        }
+        totals = {**self.read, "unreadable_files": self.unreadable_files, **self._waste.as_json()}
         sys.stdout.write(json.dumps(totals).removesuffix("}") + ', "findings": [')
         for index, finding in enumerate(self._findings()):
             sys.stdout.write(f"{',' if index else ''}\n{finding}")
@@ -91,31 +102,62 @@ class Report:
         console = Console(markup=False, highlight=False, emoji=False)
         for finding in map(json.loads, islice(self._findings(), limit)):
             _print_finding(console, finding)
-        found = self.kinds.total()
-        if found > limit:
+        if (found := self.kinds.total()) > limit:
             console.print(f"{found - limit:,} more not shown. Raise --show, or use --json.\n")
-        read = f"{_counted(self.conversations, 'conversation')} ({_counted(self.messages, 'message')})"
+        console.print(self._headline(), style="bold", soft_wrap=True)
         if found:
+            console.print(_wasted(self._waste.as_json()), soft_wrap=True)
+        if gaps := self._gaps():
+            console.print(gaps, soft_wrap=True)
+
+    def write_html(self, path: Path) -> None:
+        """With the findings that cost most."""
+        findings = heapq.nlargest(
+            _MAX_IN_HTML, map(json.loads, self._findings()), lambda each: each["cost_cents"]
+        )
+        environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        environment.filters |= {"printable": printable, "wasted": _wasted, "dollars": _dollars}
+        page = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
+            headline=self._headline(),
+            gaps=self._gaps(),
+            read=self.read,
+            kinds=self.kinds,
+            waste=self._waste.as_json(),
+            unreadable_files=self.unreadable_files[:_MAX_IN_HTML],
+            findings=findings,
+            assumed_model=ASSUMED_MODEL,
+        )
+        try:
+            path.write_text(page, "utf-8")
+        except OSError as error:
+            raise SetupError(f"Can't write {path}: {error.strerror}.") from None
+        self.note(f"Wrote {path}.")
+
+    def _headline(self) -> str:
+        read = self.read
+        if not read["replies"]:
+            return "Nothing was checked, since no reply could be read."
+        inside = f"{_counted(read['messages'], 'message')}, {_counted(read['replies'], 'reply', 'replies')}"
+        scanned = f"{_counted(read['conversations'], 'conversation')} ({inside}, {_counted(read['calls'], 'tool call')})"
+        if self.kinds:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.kinds.most_common())
-            console.print(f"{_counted(found, 'finding')} in {read}: {kinds}.", style="bold")
-            console.print(f"{_counted(self._tokens_wasted, 'token')} wasted on repeated output.")
-        elif self.messages or not self.unreadable_files:
-            console.print(f"No echoes or loops in {read}.", style="bold")
-        if self.skipped_lines and self.messages:
-            console.print(f"Skipped {_counted(self.skipped_lines, 'unreadable part')}, named above.")
+            return f"{_counted(self.kinds.total(), 'finding')} in {scanned}: {kinds}."
+        if self._gaps():
+            return f"Only a part was read, and it shows no finding: {scanned}."
+        return f"No echoes or loops in {scanned}."
+
+    def _gaps(self) -> str:
+        gaps = (
+            (len(self.unreadable_files), "file", "files"),
+            (self.read["skipped_lines"], "unreadable part", "unreadable parts"),
+            (self.read["unread_replies"], "reply of an unknown kind", "replies of an unknown kind"),
+        )
+        named = ", ".join(_counted(*gap) for gap in gaps if gap[0])
+        return named and f"Not checked: {named}."
 
     def _findings(self) -> Iterator[str]:
         self._spool.seek(0)
         return (line.rstrip() for line in self._spool)
-
-    def _tokens_of(self, turn: Exchange) -> int:
-        if self._has_vocabulary:
-            try:
-                return count_messages(turn.output)
-            except SetupError as error:
-                self._has_vocabulary = False
-                self.note(f"{error} Token counts are estimates.")
-        return len(_said_in(turn)) // _CHARS_PER_TOKEN
 
 
 def printable(text: str) -> str:
@@ -129,7 +171,7 @@ def _print_finding(console: Console, finding: dict[str, Any]) -> None:
 
     location = f"{finding['file']}, line {finding['line']}: conversation {finding['conversation']}"
     console.print(Text.assemble((finding["kind"], "bold red"), "  ", shown(location)), soft_wrap=True)
-    console.print(shown(f"{finding['reason']} {_counted(finding['tokens_wasted'], 'token')} wasted."))
+    console.print(shown(f"{finding['reason']}\n{_wasted(finding)}"))
     table = Table(box=box.ROUNDED, expand=True)
     prefixes = [prefix for prefix in ("matched_", "") if finding[f"{prefix}text"] is not None]
     for prefix in prefixes:
@@ -139,15 +181,15 @@ def _print_finding(console: Console, finding: dict[str, Any]) -> None:
     console.print(table, "")
 
 
-def _said_in(turn: Exchange) -> str:
-    calls = [f"{call.name}({call.arguments})" for message in turn.output for call in message.calls]
-    return "\n".join([*calls, turn.reply.text] if turn.reply else calls)
+def _wasted(waste: dict[str, Any]) -> str:
+    steps, tokens = waste["steps_wasted"], waste["tokens_wasted"] + waste["prompt_tokens_wasted"]
+    cost = f"{'about ' if waste['cost_is_estimate'] else ''}{_dollars(waste['cost_cents'])}"
+    return f"{_counted(steps, 'step')} and {_counted(tokens, 'token')} wasted, which cost {cost}."
 
 
-def _excerpt(turn: Exchange) -> str:
-    text = _said_in(turn)
-    return text if len(text) <= _EXCERPT_CHARS else f"{text[:_EXCERPT_CHARS]} [...]"
+def _dollars(cents: float) -> str:
+    return f"${cents / 100:,.{2 if cents >= 10 or not cents else 4 if cents >= 0.01 else 6}f}"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def _counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

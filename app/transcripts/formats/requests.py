@@ -1,0 +1,112 @@
+"""Logged requests with their responses, as proxies such as LiteLLM write them, in any of the protocols."""
+
+from typing import Any
+
+from app.messages.dialects.base import as_string
+from app.messages.parts import Json
+from app.transcripts.formats.messages import is_message, new_reply, parsed
+from app.transcripts.log import Call, Log, Usage, dig, first_of, usage_in
+
+LIST_FIELDS = (
+    *("messages", "conversations", "conversation", "chat_messages", "history", "chat", "dialog", "dialogue"),
+    *("turns", "items", "contents", "data", "events", "trajectory", "attempts", "runs", "traces", "spans"),
+)
+"""Where an object keeps its messages or conversations."""
+
+_SESSION_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "conversationId", "sessionId")
+_REQUEST_FIELDS = ("request.body", "request", "request_body", "proxy_server_request", "body")
+_RESPONSE_FIELDS = ("response.body", "response", "response_body")
+_TIME_FIELDS = ("startTime", "start_time", "timestamp", "created_at", "created")
+_REDACTED = "redacted-by-litellm"
+
+
+def read_request(item: Json, log: Log) -> bool:
+    if "role" in item or "call_id" in item or "from" in item:
+        return False
+    item = {name.lower(): value for name, value in item.items()} | item
+    request = parsed(first_of(item, *_REQUEST_FIELDS))
+    request = request if isinstance(request, dict) else item
+    response = parsed(first_of(item, *_RESPONSE_FIELDS))
+    if not (isinstance(response, dict) or (response and "call_type" in item)):
+        response = {name: item[name] for name in ("choices", "output", "usage", "id") if name in item}
+    asked = prompt_in(request) if first_of(request, "input", *LIST_FIELDS) else []
+    answer = reply_in(response) if "call_type" in item or not isinstance(dig(response, "output"), str) else []
+    if "call_type" in item and not (answer and item.get("status") != "failure"):
+        return True  # LiteLLM logs failures and embeddings too
+    if not (answer or ("model" in request and asked and all(map(is_message, asked)))):
+        return False
+    if any(dig(message, "content") == _REDACTED for message in answer):
+        log.skip("The proxy has redacted these messages. Log them with `turn_off_message_logging: false`.")
+    elif not asked:
+        log.start_conversation()
+        log.add(*answer)
+    else:
+        model = dig(response, "model") or request.get("model")
+        usage = usage_in(dig(response, "usage") or item, model, first_of(item, "response_cost", "spend"))
+        session = session_in(item.get("metadata")) or ("" if "call_type" in item else session_in(item))
+        log.add_call(new_call_to_model(log, request, response, usage, session), first_of(item, *_TIME_FIELDS))
+    return True
+
+
+def new_call_to_model(
+    log: Log, request: Any, response: Any, usage: Usage, session: str, trace: Any = ""
+) -> Call:
+    ids = as_string(trace), as_string(dig(response, "id")), as_string(dig(request, "previous_response_id"))
+    return Call(log.line, prompt_in(request), reply_in(response), usage, session, *ids)
+
+
+def prompt_in(request: Any) -> list[Any]:
+    """The messages of a request's body, or of the arguments that a tracer saw."""
+    request = parsed(request)
+    if isinstance(request, dict) and not is_message(request):
+        fields = (*LIST_FIELDS, "input", "prompt", "prompts", "kwargs", "args")
+        return next(filter(None, (prompt_in(request.get(name)) for name in fields)), [])
+    if isinstance(request, list):
+        if len(request) == 1 and not is_message(request[0]):  # LangChain's batch of one
+            return prompt_in(request[0])
+        # Langfuse lists the tools' definitions among the messages.
+        return [each for each in request if dig(each, "content", "type") != "function"]
+    if is_message(request):
+        return prompt_in(request["messages"]) if "messages" in request else [request]
+    return [{"role": "user", "content": request}] if request and isinstance(request, str) else []
+
+
+def reply_in(response: Any) -> list[Any]:
+    """The reply in a response's body, or in what a tracer kept of it. Of several choices, the first."""
+    if isinstance(response, str):
+        inner = parsed(response)
+        return (inner is not response and reply_in(inner)) or ([new_reply(response)] if response else [])
+    if isinstance(response, list):
+        return response if all(map(_is_reply, response)) else reply_in(response[0])
+    if not isinstance(response, dict):
+        return []
+    if _is_reply(response):
+        return [response]
+    if isinstance(choices := first_of(response, "choices", "generations", "candidates"), list):
+        return reply_in(choices[0])
+    if "tool_calls" in response:
+        return [{"role": "assistant", **response}]
+    return reply_in(first_of(response, "message", "messages", "output", "content", "completion", "text"))
+
+
+def items_in(value: Any) -> list[Any] | None:
+    """The messages or conversations that this value holds, if it is a container."""
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, dict) or "role" in value or "call_id" in value or "from" in value:
+        return None
+    fields = {name.lower(): field for name, field in value.items()}
+    fields = fields["request"] if isinstance(fields.get("request"), dict) else fields
+    lists = [fields[name] for name in (*LIST_FIELDS, "input") if isinstance(fields.get(name), list)]
+    return next(filter(None, lists), []) if lists else None
+
+
+def session_in(fields: Any) -> str:
+    return next((str(found) for name in _SESSION_FIELDS if (found := dig(fields, name)) is not None), "")
+
+
+def _is_reply(value: Any) -> bool:
+    """LangChain's `ChatGeneration` and `LLMResult` have a type too."""
+    return is_message(value) and (
+        "role" in value or value.keys().isdisjoint(("generations", "generation_info", "message", "text"))
+    )
