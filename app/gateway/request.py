@@ -22,9 +22,9 @@ from app.messages.parts import Json
 from app.offload import run_sized
 from app.policy import Budget, Mode, Name
 from app.storage.repositories.sessions import SessionRef
-from app.turns.alignment import is_forget_command
 from app.turns.placement import with_system_of, without_system
 from app.turns.schemas import HistoryMode, OnBusy
+from app.turns.sent_history import is_forget_command
 from app.web.calls import Caller, caller_of, idempotency_key, reading_call, services_of, session_ref
 
 _THREAD_HEADERS = ("x-claude-code-agent-id", "thread-id")

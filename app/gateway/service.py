@@ -32,10 +32,10 @@ from app.messages.model import reply_text
 from app.retention.service import forget
 from app.services import Services
 from app.storage.database import unless_silent
-from app.turns.alignment import FORGOTTEN_REPLY
 from app.turns.commit import Retry
 from app.turns.errors import EchoRejected, LeaseLost
 from app.turns.schemas import Cap, Drafted, Intervention, OnEcho
+from app.turns.sent_history import FORGOTTEN_REPLY
 from app.web.errors import InternalError
 
 T = TypeVar("T")

@@ -66,6 +66,7 @@ class GatewayTurn:
     def __init__(self, services: Services, request: GatewayRequest) -> None:
         self._services = services
         self._request = request
+        self._seen: Session | None = None  # as `find` read it, until a write has been tried
         self.stored: TurnResult | None = None
 
     @property
@@ -78,9 +79,9 @@ class GatewayTurn:
         digests = await history.database.digests()
         self._stem = (await run_sized(request.size, lambda: digests.of(request.content())))[:-_COUNT_BYTES]
         retry_of = self._stem if request.is_marked_retry else None
-        self.session = await history.session(
-            request.ref or await self._inferred(request.fields.messages, retry_of)
-        )
+        ref = request.ref or await self._inferred(request.fields.messages, retry_of)
+        key_digest = digests.of(request.key) if request.key else self._made_keys[0]
+        self.session = self._seen = await history.session(ref, key_digest, thread=request.options.thread)
 
     async def open(self, budget: int, *, has_commands: bool) -> None:
         """`stored` becomes an open turn with its lease and prompt, or a completed one that is `replayed`."""
@@ -272,8 +273,9 @@ class GatewayTurn:
             replays_context=False,
             routing=self._routing,
         )
+        seen, self._seen = self._seen, None
         try:
-            return await submit(self.session.ref)
+            return await submit(self.session.ref, seen=seen)
         except SessionBusy:
             if not self._may_fork:
                 raise
@@ -311,9 +313,10 @@ class GatewayTurn:
     async def _made_key(self, *, joins_twins: bool) -> bytes:
         request, database = self._request, self._services.database
         first, last = self._made_keys
-        twin = (
-            await latest_twin(database, self.session.id, first, last) if self.session.id != UNSAVED else None
-        )
+        if self._seen and not self._seen.seen_key:  # twins are counted from the first key
+            return first
+        self._seen = None
+        twin = await latest_twin(database, self.session.id, first, last)
         if twin is None:
             return first
         is_retry = request.is_marked_retry or request.repeats_only_to_retry

@@ -186,6 +186,16 @@ class History:
         bodies = await self.bodies(nodes, via=via)
         return [Turn(node, bodies[node.id]) for node in nodes if node.id in bodies]
 
+    def whole_in_memory(self, branch: Branch) -> list[Turn]:
+        """All of the branch's turns, oldest first, if none has to be read and none is hidden. Else none."""
+        nodes, after_depth = self.tails.known(branch)
+        if after_depth or len(nodes) != branch.depth:
+            return []
+        try:
+            return [Turn(node, self._bodies[node.id, node.revision]) for node in nodes]
+        except KeyError:
+            return []
+
     async def body(self, turn: TurnNode | TurnRow, *, via: Executor | None = None) -> Body:
         bodies = await self.bodies([turn], via=via)
         if not bodies:

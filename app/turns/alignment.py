@@ -1,16 +1,13 @@
 """Lines a client's whole history up with the stored turns, to learn what is new and where it belongs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 from uuid import UUID
 
-from app.messages.identity import BLANK_IDENTITIES
 from app.messages.model import Message
 from app.offload import run_sized
 from app.storage.branch import Branch
-from app.storage.database import Database
 from app.storage.history import History
 from app.storage.repositories.resent_histories import (
     Rewrite,
@@ -23,59 +20,11 @@ from app.storage.repositories.resent_histories import (
 from app.storage.repositories.sessions import UNSAVED
 from app.storage.rows import TurnRow, require_row
 from app.turns.alignment_match import Fit, Match, Resent
-from app.turns.content import digests_of
 from app.turns.rewrites import is_rewrite
-
-FORGOTTEN_REPLY = "Done. I have forgotten this conversation."
+from app.turns.sent_history import SentHistory
 
 _LONGEST_KEPT_OPENING = 3  # messages that a trimming client keeps before its gap, such as the task
 _TELLING_MESSAGES = 8
-_MESSAGE_WEIGHT = 48  # the work of a message beside its text, in bytes of text
-
-
-def is_forget_command(message: Message) -> bool:
-    return message.role == "user" and message.text.strip() in ("/forget", "/clear")
-
-
-def last_forget(messages: Sequence[Message]) -> int | None:
-    """The index of the last command that was carried out, if more follows its reply."""
-    for index in range(len(messages) - 3, -1, -1):
-        if is_forget_command(messages[index]) and messages[index + 1].text == FORGOTTEN_REPLY:
-            return index
-    return None
-
-
-@dataclass(slots=True)
-class SentHistory:
-    """The messages of a request that count as history: those after its last `/forget`, less system messages.
-
-    `indexes` says where each stands in the request. `erased` are those that went with their user's other
-    sessions.
-    """
-
-    indexes: list[int]
-    messages: list[Message]
-    digests: list[int]
-    blank: Collection[int]
-    before_forget: "SentHistory | None" = None
-    erased: Collection[int] = ()
-
-    @classmethod
-    async def of(cls, database: Database, request: Sequence[Message], *, has_commands: bool = True) -> Self:
-        keyed = await database.digests()
-        indexes = [index for index, message in enumerate(request) if message.role != "system"]
-        messages = [request[index] for index in indexes]
-        size = sum(_MESSAGE_WEIGHT + len(message.text) // 16 for message in messages)
-        digests = await run_sized(size, partial(digests_of, messages, keyed))
-        blank = set(map(keyed.as_bigint, BLANK_IDENTITIES))
-        command = last_forget(messages) if has_commands else None
-        if command is None:
-            return cls(indexes, messages, digests, blank)
-        before = cls(indexes[:command], messages[:command], digests[:command], blank)
-        return cls(indexes[command + 2 :], messages[command + 2 :], digests[command + 2 :], blank, before)
-
-    def replies(self) -> list[int]:
-        return [index for index, message in enumerate(self.messages) if message.role == "assistant"]
 
 
 class Alignment(NamedTuple):
@@ -94,6 +43,8 @@ async def align(history: History, branch: Branch, sent: SentHistory, *, needs_re
     With `needs_reply`, a history that does not continue a branch is taken to share nothing with it.
     """
     search = found = Search(history, branch, sent)
+    if new := sent.new_after(branch):
+        return Alignment(branch.tip_id, new, True, len(sent.messages) - len(new), search)
     match = await search.match()
     if match is None and sent.before_forget:  # the forget may have been undone
         found = Search(history, branch, sent.before_forget)

@@ -174,13 +174,16 @@ class SessionWriter:
         key_digest: bytes | None = None,
         *,
         thread: WhichThread = None,
+        seen: Session | None = None,
+        has_lease: bool = False,
     ) -> T:
         """For writes that think first. `plan` only reads, and runs again if its thread moves meanwhile.
 
-        It starts from `thread`, and its change may go to another.
+        It starts from `thread`, and its change may go to another. `seen` spares the first read.
+        A lease's holder has its thread to itself, so it needs the lock only if its first try is refused.
         """
-        planned = await plan(await self._history.session(ref, key_digest, thread=thread))
-        if planned.change is None:
+        planned = await plan(seen or await self._history.session(ref, key_digest, thread=thread))
+        if planned.change is None or (has_lease and await self._store(planned.change)):
             return planned.result
         async with self._locks.hold(ref):
             for _ in range(_MOST_REPLANS):

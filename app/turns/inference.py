@@ -14,8 +14,8 @@ from app.storage.digests import Digests
 from app.storage.history import History
 from app.storage.repositories.resent_histories import Link, session_of_key, sessions_ending_in
 from app.storage.repositories.sessions import SessionRef
-from app.turns.alignment import SentHistory
 from app.turns.placement import extension_of
+from app.turns.sent_history import SentHistory
 
 _PREFIX = "inferred-"
 _KEY_STEM_BYTES = 12
@@ -81,7 +81,7 @@ def link_of(
 async def _continued(
     history: History, tenant: str, owner: bytes, messages: list[Message]
 ) -> SessionRef | None:
-    sent = await SentHistory.of(history.database, messages, has_commands=False)
+    sent = await SentHistory.of(history, messages, None, has_commands=False)
     replies = sent.replies()
     if not replies:
         return None

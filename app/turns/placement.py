@@ -16,8 +16,9 @@ from app.storage.repositories.resent_histories import threads_sharing
 from app.storage.repositories.sessions import UNSAVED, Session, in_thread
 from app.storage.repositories.threads import branch_at, ignore_set, save_ignore_set
 from app.storage.rows import TurnRow, require_row
-from app.turns.alignment import Alignment, Search, SentHistory, align
+from app.turns.alignment import Alignment, Search, align
 from app.turns.prompt import find_copies
+from app.turns.sent_history import SentHistory
 
 _TELLING_REPLIES = 32
 _ANY_LENGTH = 2**31 - 1
@@ -145,6 +146,13 @@ async def _placed(history: History, session: Session, alignment: Alignment) -> P
 
 async def _threads_that_share(history: History, session: Session, sent: SentHistory) -> list[UUID]:
     """The likeliest first. A thread is known by its replies, so a history that has none reads nothing."""
+    if (
+        session.thread_name is None
+        and sent.replies()
+        and sent.new_after(session.branch)
+        and not is_busy(session)
+    ):
+        return [session.thread_id]
     replies: list[int] = []
     inputs: list[int] = []
     for part in filter(None, (sent.before_forget, sent)):

@@ -15,7 +15,7 @@ from app.storage.repositories.images import take_images
 from app.storage.repositories.search import own_sessions
 from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
 from app.storage.repositories.threads import named_branch
-from app.turns.alignment import Search, SentHistory
+from app.turns.alignment import Search
 from app.turns.placement import (
     Placement,
     choose_thread,
@@ -27,6 +27,7 @@ from app.turns.placement import (
 from app.turns.prompt import SentPositions, advised, build_prompt, find_copies, without_summary_and_recall
 from app.turns.reading import TurnResult
 from app.turns.schemas import EchoCheckRequest, Routing, TurnRequest
+from app.turns.sent_history import SentHistory
 
 
 class Previews:
@@ -44,7 +45,7 @@ class Previews:
         if is_open_turn:
             request = request.model_copy(update={"turn_id": None})
         if request.input and request.history == "full" and request.turn_id is None and request.thread is None:
-            sent = await SentHistory.of(self._history.database, request.input)
+            sent = await SentHistory.of(self._history, request.input, session.branch)
             _, placement = await choose_thread(self._history, session, sent, may_start=False)
             return await self._build(
                 session, placement.branch, with_system_of(request, request.input), placement.input
@@ -66,7 +67,7 @@ class Previews:
         if request.input is not None:
             messages, input_turn_id = request.input, None
         if request.input and request.history == "full":
-            sent = await SentHistory.of(self._history.database, request.input)
+            sent = await SentHistory.of(self._history, request.input, branch)
             branch, messages, *_ = await place_history(self._history, session, branch, sent)
             request = with_system_of(request, request.input)
         return await self._build(session, branch, request, messages, input_turn_id)
@@ -142,7 +143,7 @@ class Previews:
         )
 
     async def _search(self, branch: Branch, request: TurnRequest, routing: Routing) -> Search:
-        sent = await SentHistory.of(self._history.database, request.input, has_commands=routing.has_commands)
+        sent = await SentHistory.of(self._history, request.input, branch, has_commands=routing.has_commands)
         search = Search(self._history, branch, sent)
         await search.read_what_was_changed()
         return search

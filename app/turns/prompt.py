@@ -15,8 +15,9 @@ from app.context.service import ContextWindowManager
 from app.echo.normalize import digest
 from app.messages.model import Message
 from app.storage.branch import Branch
-from app.turns.alignment import Search, SentHistory
+from app.turns.alignment import Search
 from app.turns.content import digests_of
+from app.turns.sent_history import SentHistory
 
 _NO_SUMMARY_TOKENS = 2**62
 
@@ -33,6 +34,8 @@ class SentPositions:
 
 async def find_copies(search: Search, branch: Branch, input: list[Message]) -> SentPositions:
     search, sent = search.on(branch), search.sent
+    if sent.new_after(branch) == input:
+        return _in_order(sent, len(input))
     turns = await search.tail()
     if len(turns) > len(sent.messages):  # a trimming client may keep the opening
         turns = [turn for turn in await search.opening() if turn.depth < turns[0].depth] + turns
@@ -52,6 +55,14 @@ async def find_copies(search: Search, branch: Branch, input: list[Message]) -> S
         sent.before_forget is not None or cursor.has_skipped or not branch.ignored.isdisjoint(copies.of_turns)
     )
     return copies
+
+
+def _in_order(sent: SentHistory, new_count: int) -> SentPositions:
+    of_turns, start = {}, 0
+    for turn in sent.whole_branch:
+        of_turns[turn.node.id] = dict(enumerate(sent.indexes[start : turn.node.messages_through]))
+        start = turn.node.messages_through
+    return SentPositions(of_turns, list(sent.indexes[-new_count:]))
 
 
 async def build_prompt(

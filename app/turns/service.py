@@ -57,12 +57,21 @@ class TurnRecorder:
         *,
         replays_context: bool = True,
         routing: Routing | None = None,
+        seen: Session | None = None,
     ) -> TurnResult:
-        """`key` is the caller's Idempotency-Key, or the stored digest of one."""
+        """`key` is the caller's Idempotency-Key, or a digest that the gateway made.
+
+        `seen` is the session, if it has just been read with this key and from the request's thread.
+        """
         database = self._history.database
         digests = await database.digests()
-        # The gateway works out the parent itself, and for a retry it may find another.
-        content = request_content(request.model_copy(update={"parent_id": None}) if routing else request)
+        key_digest = key if isinstance(key, bytes) else digests.of(key)
+        if isinstance(key, bytes) and request.output is None:
+            fingerprint = key  # it was made from the request, so it can't stand for another
+        else:
+            # The gateway works out the parent itself, and for a retry it may find another.
+            keyed = request.model_copy(update={"parent_id": None}) if routing else request
+            fingerprint = digests.of(request_content(keyed))
         wait_seconds = request.wait_seconds if request.on_busy == "wait" else 0
         waiter = Waiter(database, wait_seconds, self._settings.max_waiters_per_session, is_abandoned)
         submission = Submission(
@@ -72,9 +81,8 @@ class TurnRecorder:
             digests=digests,
             waiter=waiter,
             request=request,
-            key_digest=key if isinstance(key, bytes) else digests.of(key),
-            fingerprint=digests.of(content),
-            size=len(content),
+            key_digest=key_digest,
+            fingerprint=fingerprint,
             replays_context=replays_context,
             routing=routing,
             check_count=partial(check_message_count, self._settings),
@@ -83,10 +91,11 @@ class TurnRecorder:
             while True:
                 try:
                     result = await self._writer.write_planned(
-                        ref, submission.plan, submission.key_digest, thread=request.thread
+                        ref, submission.plan, key_digest, thread=request.thread, seen=seen
                     )
                     return await _counted(self._writer, result)
                 except MustWait as busy:
+                    seen = None
                     await waiter.wait(busy.session)
         finally:
             await waiter.leave()
@@ -175,7 +184,7 @@ class Leases:
                 change.linked_reply = output.message_digests[-1]
             return Plan(TurnResult(session, write.row, write.body), change)
 
-        result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id))
+        result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id), has_lease=True)
         return await _counted(self._writer, result)
 
     async def fail(

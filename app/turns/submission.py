@@ -11,6 +11,7 @@ from uuid import UUID
 from app.context.schemas import Context
 from app.echo.service import ResponseDeduplicationMiddleware
 from app.errors import InvalidRequest
+from app.messages import codec
 from app.messages.identity import identity_of
 from app.messages.model import Message
 from app.offload import run_sized
@@ -24,7 +25,6 @@ from app.storage.repositories.turns import TurnWrite
 from app.storage.repositories.user_erasures import erased_among, is_erased_since
 from app.storage.repositories.waiters import live_tickets
 from app.storage.rows import TurnRow, new_turn_id, require_row
-from app.turns.alignment import SentHistory
 from app.turns.commit import Change, Plan
 from app.turns.completion import charged, complete_row, completed_write, spend_details
 from app.turns.content import PreparedMessages
@@ -45,6 +45,7 @@ from app.turns.placement import (
 from app.turns.previews import Previews, tokens_saved_by
 from app.turns.reading import TurnResult
 from app.turns.schemas import Intervention, Routing, TurnRequest
+from app.turns.sent_history import SentHistory
 
 
 @dataclass(slots=True)
@@ -57,7 +58,6 @@ class Submission:
     request: TurnRequest
     key_digest: bytes
     fingerprint: bytes
-    size: int
     replays_context: bool
     routing: Routing | None
     check_count: Callable[[int], None]
@@ -202,7 +202,7 @@ class Submission:
             return session, Placement(branch, request.input)
         if self._sent is None:
             has_commands = routing is None or routing.has_commands
-            self._sent = await SentHistory.of(history.database, request.input, has_commands=has_commands)
+            self._sent = await SentHistory.of(history, request.input, branch, has_commands=has_commands)
             if request.user_id and session.next_number == 1 and self._sent.replies():
                 self._sent.erased = await erased_among(
                     history.database, session.ref.tenant, request.user_id, self._sent.digests
@@ -289,7 +289,7 @@ class Submission:
         seen = session.seen_key
         if seen is None:
             return None
-        if seen.fingerprint != self.fingerprint:
+        if self.fingerprint not in (seen.fingerprint, self.key_digest):
             raise IdempotencyKeyReused
         if seen.turn_id is None:
             raise TurnErased
@@ -349,7 +349,7 @@ class Submission:
         key = tuple(map(id, messages))
         if key not in self._prepared:
             self._prepared[key] = await run_sized(
-                self.size, partial(PreparedMessages.of, messages, self.digests)
+                len(codec.encode(messages)), partial(PreparedMessages.of, messages, self.digests)
             )
         return self._prepared[key]
 
