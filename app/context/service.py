@@ -156,11 +156,17 @@ def _if_surely_fitting(builder: PromptBuilder, messages: list[Message]) -> Conte
 
 
 def _most_tokens(message: Message, family: ModelFamily) -> int:
+    size = message.memo(_plain_size)
+    return message_tokens(message, family) if size is None else math.ceil(size * family.margin)
+
+
+def _plain_size(message: Message) -> int | None:
     """No token is shorter than a byte. The size of an attachment says nothing of its cost, though."""
     if message.attachments or message.reasoning:
-        return message_tokens(message, family)
-    framing = _FRAMING_AT_MOST * (1 + len(message.calls) + len(message.results[1:]))
-    return math.ceil((len(codec.encode(message)) + framing) * family.margin)
+        return None
+    return len(codec.encode(message.raw)) + _FRAMING_AT_MOST * (
+        1 + len(message.calls) + len(message.results[1:])
+    )
 
 
 def _as_context(builder: PromptBuilder, messages: list[Message], history_tokens: int) -> Context:

@@ -119,7 +119,9 @@ class GatewayTurn:
     async def branch(self) -> Branch:
         """The turns that the open one follows."""
         session, row = self.opened.session, self.opened.row
-        if session.open_turn:  # which this turn has ended
+        if self.opened.opening:
+            session = self.opened.opening.session_now()
+        elif session.open_turn:  # which this turn has ended
             session = await self._services.history.session(session.ref, thread=ThreadOf(row.id))
         return await branch_before(self._services.database, session, row)
 
@@ -305,9 +307,10 @@ class GatewayTurn:
             self._routing = replace(self._routing, waits_for="nothing", intervention=done)
             self._submitted = self._submitted.model_copy(update=fields)
             return await self._submit_as_new()
+        opening, turn.opening = turn.opening, None  # a second try must see what became of the first
         request = CompleteRequest.model_construct(lease_id=turn.lease_id or "", **fields)
         return await self._services.leases.complete(
-            turn.session.ref, turn.row.id, request, {_DETAIL: kept}, done
+            turn.session.ref, turn.row.id, request, {_DETAIL: kept}, done, opening
         )
 
     async def _made_key(self, *, joins_twins: bool) -> bytes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from app.messages.dialects import dialect_of, fault_of
 from app.messages.dialects.base import Dialect
@@ -22,6 +22,8 @@ from app.messages.parts import (
 )
 from app.messages.text import Cut, Remark
 
+T = TypeVar("T")
+
 
 class Message:
     """Immutable, and shared between requests: nobody may change `raw`.
@@ -30,13 +32,14 @@ class Message:
     leaves a marker. `codec` writes a message as its raw value.
     """
 
-    __slots__ = ("_dialect", "_parts", "_raw", "role")
+    __slots__ = ("_dialect", "_memos", "_parts", "_raw", "role")
 
     def __init__(self, raw: Json, dialect: Dialect | None = None) -> None:
         """For JSON that is known to be a message. For anything from outside, use `parse`."""
         self._raw = raw
         self._dialect = dialect or dialect_of(raw)
         self._parts: tuple[Part, ...] | None = None
+        self._memos: dict[object, Any] = {}
         self.role: Role = self._dialect.role(raw)
         """`tool` for whatever holds a tool's result, and `assistant` for calls and reasoning."""
 
@@ -62,6 +65,18 @@ class Message:
 
     def __repr__(self) -> str:
         return f"Message({self._raw!r})"
+
+    def memo(self, derive: Callable[["Message"], T]) -> T:
+        if derive not in self._memos:
+            self._memos[derive] = derive(self)
+        return cast(T, self._memos[derive])
+
+    def joins(self, known: "Message") -> bool:
+        """Whether it is a copy of `known`. If so, what is derived from either serves both from now on."""
+        if self._raw != known._raw:
+            return False
+        self._memos = known._memos
+        return True
 
     # Reading
 

@@ -98,9 +98,11 @@ class Tails:
 
     def advance(self, branch: Branch, version: int, appended: Sequence[TurnNode]) -> None:
         """After a committed write that did no more to the branch than append these turns."""
+        tip = appended[-1] if appended else branch.tip
         if tail := self._tail_of(branch):
-            tip = appended[-1] if appended else branch.tip
             self._keep(branch, version, tip, [*tail.nodes, *appended], tail.after_depth)
+        elif branch.is_active and branch.tip is None:
+            self._keep(branch, version, tip, list(appended), 0)
 
     def _tail_of(self, branch: Branch) -> _Tail | None:
         tail = self._tails.get(branch.thread_id) if branch.is_active else None
@@ -111,6 +113,8 @@ class Tails:
     def _keep(
         self, branch: Branch, version: int, tip: TurnNode | None, nodes: list[TurnNode], after_depth: int
     ) -> None:
+        if (kept := self._tails.get(branch.thread_id)) and kept.version > version:
+            return
         if len(nodes) > _LONGEST_TAIL:
             after_depth, nodes = nodes[-_LONGEST_TAIL - 1].depth, nodes[-_LONGEST_TAIL:]
         self._tails[branch.thread_id] = _Tail(version, tip, branch.ignored, nodes, after_depth)

@@ -143,6 +143,7 @@ async def _store_events(
 class Plan(Generic[T]):
     result: T
     change: Change | None = None
+    on_stored: Callable[[int], None] | None = None  # gets the session's new version
 
 
 class Retry(NamedTuple):
@@ -175,19 +176,19 @@ class SessionWriter:
         *,
         thread: WhichThread = None,
         seen: Session | None = None,
-        has_lease: bool = False,
+        expects_no_rival: bool = False,
     ) -> T:
         """For writes that think first. `plan` only reads, and runs again if its thread moves meanwhile.
 
         It starts from `thread`, and its change may go to another. `seen` spares the first read.
-        A lease's holder has its thread to itself, so it needs the lock only if its first try is refused.
+        A write that `expects_no_rival` in its thread takes the lock only if its first try is refused.
         """
         planned = await plan(seen or await self._history.session(ref, key_digest, thread=thread))
-        if planned.change is None or (has_lease and await self._store(planned.change)):
+        if planned.change is None or (expects_no_rival and await self._store(planned)):
             return planned.result
         async with self._locks.hold(ref):
             for _ in range(_MOST_REPLANS):
-                if planned.change is None or await self._store(planned.change):
+                if await self._store(planned):
                     return planned.result
                 planned = await plan(await self._history.session(ref, key_digest, thread=thread))
         raise SessionBusy("Other writes kept changing this session. Retry in a moment.")
@@ -245,7 +246,9 @@ class SessionWriter:
         _REPLAYS.inc()
         await add_to_totals(via or self._database, session.ref, replays=1)
 
-    async def _store(self, change: Change) -> bool:
+    async def _store(self, plan: Plan[T]) -> bool:
+        if (change := plan.change) is None:
+            return True
         version = await store(self._database, change, self._sends_webhooks)
         if version is None:
             return False
@@ -256,4 +259,6 @@ class SessionWriter:
             self._history.tails.advance(change.session.branch, version, appended)
         if appended or change.events:
             self._nudger.nudge()
+        if plan.on_stored:
+            plan.on_stored(version)
         return True

@@ -1,8 +1,9 @@
 """A session's threads, turns and messages, as callers see them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from time import monotonic
 from typing import Any, NotRequired
 from uuid import UUID
 
@@ -18,7 +19,7 @@ from app.storage.errors import ThreadNotFound
 from app.storage.history import DEEPEST, History
 from app.storage.paging import Page, Paging
 from app.storage.repositories.images import with_images
-from app.storage.repositories.sessions import Session, SessionRef, ThreadOf, WhichThread
+from app.storage.repositories.sessions import OpenTurn, Session, SessionRef, ThreadOf, WhichThread
 from app.storage.repositories.threads import ignored_in_threads, page_of_threads
 from app.storage.repositories.turns import not_forgotten, page_of_turns
 from app.storage.rows import Status, TurnRow, require_row
@@ -60,6 +61,25 @@ class TurnJson(TurnMessages):
     context: NotRequired[ContextJson]
 
 
+class Opening:
+    """An open turn and its session as the opening left them, known without reading them back."""
+
+    def __init__(self, before: Session, row: TurnRow, version: int) -> None:
+        self.row = row
+        self._at = monotonic()
+        self._session = replace(
+            before,
+            branch=replace(before.branch, version=version),
+            version=version,
+            next_number=max(before.next_number, row.turn_number + 1),
+            open_turn=OpenTurn(row.id, is_live=True),
+            seen_key=None,
+        )
+
+    def session_now(self) -> Session:
+        return replace(self._session, now=self._session.now + timedelta(seconds=monotonic() - self._at))
+
+
 @dataclass(slots=True)
 class TurnResult:
     session: Session
@@ -68,6 +88,10 @@ class TurnResult:
     replayed: bool = False
     lease_id: str | None = None
     context: Context | None = None
+    opening: Opening | None = None
+
+    def note_opening(self, version: int) -> None:
+        self.opening = Opening(self.session, self.row, version)
 
     async def to_json(self, history: History) -> TurnJson:
         # The session's first write: it had no id yet when it was read.

@@ -69,7 +69,7 @@ class Drafted(Spend):
 
     on_echo: OnEcho = "flag"
     earlier_echoes: list[Echo] = Field(
-        default_factory=list,
+        [],  # pydantic copies it, and would inspect a factory's signature in each request
         max_length=16,
         description="The verdicts on this turn's rejected drafts, in order.",
     )

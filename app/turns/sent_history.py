@@ -8,7 +8,6 @@ from typing import Self
 
 from app.messages.identity import BLANK_IDENTITIES
 from app.messages.model import Message
-from app.messages.parts import Json
 from app.offload import run_sized
 from app.storage.branch import Body, Branch, Turn
 from app.storage.digests import Digests
@@ -58,9 +57,10 @@ class SentHistory:
         indexes = [index for index, message in enumerate(request) if message.role != "system"]
         messages = [request[index] for index in indexes]
         turns = history.whole_in_memory(likely) if likely else []
-        stored = [each for turn in turns for each in turn.body.memo(cls, partial(_digested, keyed))]
+        digested = partial(_digested, keyed)
+        stored = [each for turn in turns for each in turn.body.memo(cls, digested)]
         known = [
-            digest if sent.raw == raw else None for sent, (raw, digest) in zip(messages, stored, strict=False)
+            digest if sent.joins(own) else None for sent, (own, digest) in zip(messages, stored, strict=False)
         ]
         unknown = [sent for sent, digest in zip_longest(messages, known) if digest is None]
         size = sum(_MESSAGE_WEIGHT + len(message.text) // 16 for message in unknown)
@@ -93,11 +93,9 @@ class SentHistory:
         return self.messages[tip.messages_through :]
 
 
-def _digested(keyed: Digests, body: Body) -> list[tuple[Json, int]]:
+def _digested(keyed: Digests, body: Body) -> list[tuple[Message, int]]:
     messages = body.input + body.output
-    return [
-        (message.raw, digest) for message, digest in zip(messages, digests_of(messages, keyed), strict=True)
-    ]
+    return list(zip(messages, digests_of(messages, keyed), strict=True))
 
 
 def _is_one_input(messages: Sequence[Message]) -> bool:

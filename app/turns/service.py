@@ -26,7 +26,7 @@ from app.turns.inference import is_inferred
 from app.turns.lock import IsAbandoned, MustWait, Waiter
 from app.turns.placement import branch_before
 from app.turns.previews import Previews
-from app.turns.reading import TurnResult
+from app.turns.reading import Opening, TurnResult
 from app.turns.schemas import EMPTY_TURN, CompleteRequest, FailRequest, Intervention, Routing, TurnRequest
 from app.turns.submission import Submission
 
@@ -91,7 +91,12 @@ class TurnRecorder:
             while True:
                 try:
                     result = await self._writer.write_planned(
-                        ref, submission.plan, key_digest, thread=request.thread, seen=seen
+                        ref,
+                        submission.plan,
+                        key_digest,
+                        thread=request.thread,
+                        seen=seen,
+                        expects_no_rival=seen is not None,
                     )
                     return await _counted(self._writer, result)
                 except MustWait as busy:
@@ -138,15 +143,23 @@ class Leases:
         request: CompleteRequest,
         details: dict[str, Any] | None = None,
         done: Intervention | None = None,
+        opening: Opening | None = None,
     ) -> TurnResult:
-        """`details` are kept in the turn's body. A caller with `done` keeps its rejected drafts itself."""
+        """`details` are kept in the turn's body. A caller with `done` keeps its rejected drafts itself.
+
+        `opening` spares all reads. If anything has happened since, the commit is refused and planned anew.
+        """
+        seen = opening.session_now() if opening else None
         check_message_count(self._settings, len(request.output))
         digests = await self._database.digests()
         size = len(codec.encode(request.output))
         output = await run_sized(size, partial(PreparedMessages.of, request.output, digests))
 
         async def plan(session: Session) -> Plan[TurnResult | EchoRejected]:
-            row = await _held_row(self._database, session, turn_id, digests.of(request.lease_id))
+            if opening and session is seen:
+                row = replace(opening.row)
+            else:
+                row = await _held_row(self._database, session, turn_id, digests.of(request.lease_id))
             opened = await self._history.body(row)
             if row.status == "FAILED":
                 raise LeaseLost
@@ -184,7 +197,9 @@ class Leases:
                 change.linked_reply = output.message_digests[-1]
             return Plan(TurnResult(session, write.row, write.body), change)
 
-        result = await self._writer.write_planned(ref, plan, thread=ThreadOf(turn_id), has_lease=True)
+        result = await self._writer.write_planned(
+            ref, plan, thread=ThreadOf(turn_id), seen=seen, expects_no_rival=True
+        )
         return await _counted(self._writer, result)
 
     async def fail(

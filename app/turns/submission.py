@@ -158,7 +158,10 @@ class Submission:
         self._note_history(change, placement, row)
         if any(turn.row.on_path for turn in change.turns):
             change.branch = placement.branch
-        return Plan(result, change)
+        is_plain_opening = (
+            result.lease_id and session.is_thread_saved and not session.open_turn and not others
+        )
+        return Plan(result, change, result.note_opening if is_plain_opening else None)
 
     async def _refuse_if_overtaken(self, session: Session) -> None:
         """A request that was under way when its session was purged, or its user erased, goes with them."""
