@@ -4,7 +4,7 @@ ENV PATH=/opt/antiecho/venv/bin:$PATH HF_HOME=/opt/antiecho/models
 COPY . /src
 RUN python -m venv /opt/antiecho/venv
 # The `local` extra brings the token vocabularies, and the servers that `antiecho demo` runs.
-RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[local]'
+RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[local,opentelemetry]'
 # Loading the model once downloads it, so a container needs no network but its own.
 RUN python -P -c 'from app.embeddings.backends import load_embedder; from app.settings import Settings; load_embedder(Settings())'
 

@@ -53,7 +53,7 @@ $(VENV)/.serve: $(VENV)/.created pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.serve client/pyproject.toml
 	@echo "Installing the client and the development tools."
-	@$(INSTALL) --editable './client[all]' --group dev
+	@$(INSTALL) --editable '.[opentelemetry]' --editable './client[all]' --group dev
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.dev

@@ -1,5 +1,6 @@
 """Puts the web application together."""
 
+import asyncio
 import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -32,6 +33,7 @@ from app.web.body_limit import BodyLimit
 from app.web.observation import Observation
 from app.web.rate_limit import RateLimit
 from app.web.responses import handle_problems
+from app.web.tracing import tracer_provider
 
 # Routes are tried in this order, so the busiest come first.
 _FRONT_DOORS = (
@@ -60,7 +62,7 @@ _BEARER = {
 def create_app() -> FastAPI:
     settings = load_settings()
     configure_logging(settings)
-    services = Services(settings)
+    services, traces = Services(settings), tracer_provider()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -68,6 +70,8 @@ def create_app() -> FastAPI:
         _quieten_the_collector()
         yield
         await services.close()
+        if traces:
+            await asyncio.to_thread(traces.shutdown)
 
     app = FastAPI(
         title="Antiecho",
@@ -79,6 +83,7 @@ def create_app() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},  # they would hold users' text
     )
     app.state.services = services
+    app.state.tracer = traces.get_tracer("antiecho") if traces else None
     handle_problems(app)
     # A request meets these in the reverse order.
     app.add_middleware(BodyLimit, settings)

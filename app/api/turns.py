@@ -13,6 +13,7 @@ from app.turns.schemas import CompleteRequest, EchoCheckRequest, FailRequest, He
 from app.web.calls import Reading, SessionCall, Writing
 from app.web.responses import JsonResponse, write_response
 from app.web.routing import json_router
+from app.web.tracing import traced
 
 router = json_router("Turns")
 
@@ -34,20 +35,22 @@ async def record_turn(call: Writing, body: TurnRequest) -> Response:
     """Records a turn whole, or opens it when `output` is left out. Needs an `Idempotency-Key`."""
     if call.key is None:
         raise IdempotencyKeyMissing
-    result = await call.services.recorder.submit(call.ref, call.key, body, call.request.is_disconnected)
-    return await _respond(call, result, 201)
+    submit = call.services.recorder.submit(call.ref, call.key, body, call.request.is_disconnected)
+    return await _respond(call, await traced(call, submit, body.earlier_echoes), 201)
 
 
 @router.post("/turns/{turn_id}/complete", response_model=TurnJson)
 async def complete_turn(call: Writing, turn_id: UUID, body: CompleteRequest) -> Response:
     """Gives an open turn its output. Repeating it replays."""
-    return await _respond(call, await call.services.leases.complete(call.ref, turn_id, body))
+    complete = call.services.leases.complete(call.ref, turn_id, body)
+    return await _respond(call, await traced(call, complete, body.earlier_echoes))
 
 
 @router.post("/turns/{turn_id}/fail", response_model=TurnJson)
 async def fail_turn(call: Writing, turn_id: UUID, body: FailRequest) -> Response:
     """Frees its thread. The same key opens the turn again."""
-    return await _respond(call, await call.services.leases.fail(call.ref, turn_id, body, call.key))
+    fail = call.services.leases.fail(call.ref, turn_id, body, call.key)
+    return await _respond(call, await traced(call, fail))
 
 
 @router.post("/turns/{turn_id}/heartbeat", response_model=TurnJson)

@@ -15,7 +15,7 @@ from app.gateway.provider_history import unanswered
 from app.gateway.response import GatewayResponse
 from app.gateway.runaway import IsCircling, RunawayWatch
 from app.gateway.stream_gate import StreamGate
-from app.llm.client import Headers, UpstreamResponse, last_events
+from app.llm.client import Headers, UpstreamRequest, UpstreamResponse, last_events
 from app.llm.errors import UpstreamRefused, UpstreamReplyCut
 from app.llm.prices import add_costs, list_price_cents
 from app.messages import codec
@@ -23,6 +23,7 @@ from app.messages.model import Message
 from app.messages.parts import Json
 from app.offload import run_sized
 from app.turns.schemas import Spend
+from app.web.tracing import draft_span, note_reply
 
 _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 
@@ -113,6 +114,15 @@ class ModelCalls:
             outgoing = outgoing._replace(
                 content=await run_sized(self._request.size, partial(codec.encode, body))
             )
+        with draft_span(self._request.http, self._protocol.provider, self._request.fields.model):
+            return await self._send(outgoing, hides_usage, before_first_byte)
+
+    async def _send(
+        self,
+        outgoing: UpstreamRequest,
+        hides_usage: bool,
+        before_first_byte: Callable[[], Awaitable[object]] | None,
+    ) -> Draft:
         async with self._request.upstream.send(outgoing) as answer:
             if before_first_byte:
                 await before_first_byte()
@@ -163,6 +173,7 @@ class ModelCalls:
     def _count(self, reply: Reply) -> None:
         """Each draft is priced by itself: as the model that answered, else as the one that was asked for."""
         self.last_reply = reply
+        note_reply(reply.model, reply.usage)
         if reply.usage is None:
             return
         asked = model = self._request.fields.model

@@ -37,6 +37,7 @@ from app.turns.errors import EchoRejected, LeaseLost
 from app.turns.schemas import Cap, Drafted, Intervention, OnEcho
 from app.turns.sent_history import FORGOTTEN_REPLY
 from app.web.errors import InternalError
+from app.web.tracing import note_turn, turn_span
 
 T = TypeVar("T")
 
@@ -67,8 +68,16 @@ class GatewayCall:
         self._held = ExitStack()
 
     async def respond(self) -> Response:
-        self._in_flight.start(self._run())
+        self._in_flight.start(self._run_traced())
         return await self._response.begun()
+
+    async def _run_traced(self) -> None:
+        with turn_span(self._request.http) as span:
+            await self._run()
+            if span.is_recording():
+                mode = "observe" if self._rules.only_observes else "enforce"
+                stopped = self._response.headers.get("X-Stopped")
+                note_turn(span, self._turn.stored, self._verdicts, mode=mode, stopped=stopped)
 
     async def _run(self) -> None:
         """Nothing is raised, because there may be nobody left to raise it to."""

@@ -73,7 +73,7 @@ async def own_gateway(servers, database_url, upstream, monkeypatch):
             cleanup.push_async_callback(lambda: stop.set() or living)
             await started
             client = http_client("http://localhost", transport=httpx2.ASGITransport(app))
-            client.services = app.state.services
+            client.app, client.services = app, app.state.services
             return await cleanup.enter_async_context(client)
 
         yield start

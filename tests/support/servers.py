@@ -40,7 +40,7 @@ def require_program(name):
 
 def clean_env(**extra):
     """This process's environment, without the developer's own Antiecho settings."""
-    dropped = ("ANTIECHO_", "PROMETHEUS_", "PYTHONDONTWRITEBYTECODE")  # the last slows every start
+    dropped = ("ANTIECHO_", "OTEL_", "PROMETHEUS_", "PYTHONDONTWRITEBYTECODE")  # the last slows every start
     kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     return kept | {name: str(value) for name, value in extra.items()}
 

@@ -54,6 +54,7 @@ class AnthropicMessages(Protocol):
     """Anthropic's Messages API, sent on to `ANTIECHO_ANTHROPIC_URL`."""
 
     path = "messages"
+    provider = "anthropic"
     schema = MessagesFields
 
     def upstream(self, services: Services) -> Upstream:

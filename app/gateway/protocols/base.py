@@ -102,6 +102,7 @@ class StreamReader(ABC):
 
 class Protocol(ABC):
     path: ClassVar[str]
+    provider: ClassVar[str] = "openai"  # whose protocol it is, as OpenTelemetry names them
     schema: ClassVar[type[BaseModel]]
     repeated_fields: ClassVar[tuple[str, ...]] = ()
     """What a reply repeats from its request, and is too large or too private to be stored with each turn."""
