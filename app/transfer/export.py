@@ -13,7 +13,7 @@ from app.storage.repositories.sessions import Session
 from app.storage.repositories.threads import ignore_set
 from app.storage.rows import TurnRow
 from app.transfer.schemas import FORMAT
-from app.turns.reading import messages_as_sent, timestamp
+from app.turns.reading import messages_as_sent, timestamp, turns_json
 
 _TOKENS_PER_READ = 500_000
 # JSON allows these raw, but many readers of lines split at them.
@@ -77,6 +77,13 @@ class TurnLines:
             return None
         ignored = await ignore_set(self._connection, row.ignore_set_id)
         return sorted(str(turn_id) for turn_id in ignored if turn_id in self._ignore_set_of)
+
+
+async def user_lines(history: History, session: Session, rows: Sequence[TurnRow]) -> list[dict[str, Any]]:
+    """Each turn as the API shows it, and its drafts."""
+    bodies = await history.bodies(row for row in rows if row.has_drafts)
+    drafts = {str(turn_id): {"drafts": body.drafts} for turn_id, body in bodies.items()}
+    return [{**turn, **drafts.get(turn["id"], {})} for turn in await turns_json(history, session, rows)]
 
 
 def in_bounded_runs(rows: list[TurnRow]) -> Iterator[list[TurnRow]]:

@@ -13,11 +13,10 @@ from app.settings import Settings
 from app.storage.history import History
 from app.storage.repositories import transfer, users
 from app.storage.repositories.sessions import SessionRef, find_ref
-from app.transfer.export import TurnLines, encoded, header_line, in_bounded_runs
+from app.transfer.export import TurnLines, encoded, header_line, in_bounded_runs, user_lines
 from app.transfer.importing import stage_file, store_staged
 from app.transfer.staging import Staging
 from app.turns.commit import Retry, SessionWriter, Written
-from app.turns.reading import turns_json
 
 
 async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[bytes, None]:
@@ -33,7 +32,7 @@ async def export_session(history: History, ref: SessionRef) -> AsyncGenerator[by
 
 
 async def export_user(history: History, tenant: str, user_id: str) -> AsyncGenerator[bytes, None]:
-    """Each turn as the API shows it, session by session."""
+    """Session by session."""
     database = history.database
     await users.require_user(database, tenant, user_id)
     for conversation_id in await users.sessions_with_traces(database, tenant, user_id):
@@ -41,7 +40,7 @@ async def export_user(history: History, tenant: str, user_id: str) -> AsyncGener
         theirs = await turns_of(database, conversation_id, user_id)
         async for batch in transfer.turns_by_id(database, list(theirs)):
             for rows in in_bounded_runs(batch):
-                yield await asyncio.to_thread(encoded, await turns_json(history, session, rows))
+                yield await asyncio.to_thread(encoded, await user_lines(history, session, rows))
 
 
 async def import_file(

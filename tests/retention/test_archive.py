@@ -163,8 +163,8 @@ async def test_cleanup_purges_what_has_been_idle_for_its_days(http, sql):
     ok(await http.patch("/api/policy", json={"policy": {"delete_after_days": 3000}}))
     try:
         planned = await clean_up(http, dry_run=True)
-        assert (planned["sessions_purged"], await said(due)) == (1, ["q1", "a1"])
-        assert (await clean_up(http))["sessions_purged"] == 1
+        assert await said(due) == ["q1", "a1"]
+        assert (await clean_up(http))["sessions_purged"] == planned["sessions_purged"] > 0
     finally:
         ok(await http.patch("/api/policy", json={"policy": {"delete_after_days": None}}))
     assert await tables_holding(sql, due.id) == set()

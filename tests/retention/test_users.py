@@ -209,3 +209,28 @@ async def test_any_user_id_can_be_named(http, session, user_id):
     turns, quoted = await chat(session, 1, user_id=user_id), "%" + user_id.encode().hex("%")
     assert ids(await exported(http, quoted)) == ids(turns)
     assert ok(await erase_user(http, quoted))["purged_sessions"] == 1
+
+
+async def test_an_export_holds_the_drafts(http, session, ann):
+    await session.record("Hello", "Welcome to the shop, how can I help?", user_id=ann)
+    turn = await session.open("My order is late", user_id=ann)
+    assert (await session.complete(turn, "Welcome to the shop, how can I help?", on_echo="reject")).is_error
+    ok(await session.complete(turn, "Which order?"))
+    assert [len(line.get("drafts", ())) for line in await exported(http, ann)] == [0, 1]
+
+
+async def test_retries_that_race_two_erasures_bring_nothing_back(http, ann, sql):
+    sessions = [SessionClient(http, f"{ann}-{n}") for n in range(4)]
+    turn = {"input": ann, "output": ann, "user_id": ann}
+    for session in sessions:
+        await session.record(**turn, key="k")
+
+    async def retry_until_refused(session):
+        while (answer := await session.submit("k", **turn)).status_code == 201:
+            pass
+        problem(answer, 410, "turn_erased")
+
+    erasures = (erase_user(http, ann) for _ in range(2))
+    *_, one, two = await asyncio.gather(*map(retry_until_refused, sessions), *erasures)
+    assert sum(answer.json().get("erased_turns", 0) for answer in (one, two)) == 4
+    assert await tables_holding(sql, ann) == set()
