@@ -23,6 +23,7 @@ from app.api import (
     users,
 )
 from app.console import routes as console
+from app.console.examples import add_examples
 from app.gateway import routes as gateway
 from app.logs import configure_logging
 from app.mcp import routes as mcp
@@ -79,6 +80,7 @@ def create_app() -> FastAPI:
         version=version("antiecho"),
         lifespan=lifespan,
         redirect_slashes=False,
+        docs_url=None,  # the console has a reference that loads nothing from other hosts
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # they would hold users' text
     )
@@ -91,14 +93,14 @@ def create_app() -> FastAPI:
         app.add_middleware(RateLimit, services.redis, settings.rate_limit_per_minute)
     app.add_middleware(Authentication, Keyring(services.database))
     app.add_middleware(Observation)
-    _declare_bearer_keys(app)
+    _complete_the_openapi_document(app)
     for module in _FRONT_DOORS:
         app.include_router(module.router)
     return app
 
 
-def _declare_bearer_keys(app: FastAPI) -> None:
-    """In the document only: a security dependency on each route would cost time and check nothing."""
+def _complete_the_openapi_document(app: FastAPI) -> None:
+    """Keys are only declared there: a security dependency on each route would check nothing."""
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
@@ -107,6 +109,7 @@ def _declare_bearer_keys(app: FastAPI) -> None:
         for path, operations in document["paths"].items():
             for operation in operations.values():
                 operation["security"] = [] if is_public(path) else [{"bearer": []}]
+                add_examples(path, operation)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

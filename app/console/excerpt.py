@@ -1,6 +1,7 @@
 """A stretch of the active branch with its forks: what the console shows at one time."""
 
 from collections.abc import Sequence
+from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel, Field
@@ -9,7 +10,7 @@ from typing_extensions import TypedDict
 from app.offload import run_sized
 from app.storage.history import DEEPEST, History
 from app.storage.repositories import branches
-from app.storage.repositories.sessions import SessionRef
+from app.storage.repositories.sessions import SessionRef, ThreadOf
 from app.storage.repositories.threads import latest_threads
 from app.storage.rows import Status, find_row
 from app.turns.reading import TurnJson, turns_json
@@ -72,6 +73,11 @@ class Entry(TypedDict):
 
 
 class Excerpt(TypedDict):
+    """`last_prompt` says what the gateway sent for the thread's newest turn, if that was its turn."""
+
+    thread_id: str
+    tip_id: str | None
+    last_prompt: dict[str, Any] | None
     entries: list[Entry]
     has_earlier: bool
     has_later: bool
@@ -106,9 +112,28 @@ async def read_excerpt(history: History, ref: SessionRef, wanted: ExcerptRange) 
         for row in rows
     ]
     head_id = session.branch.tip_id
+    tip = session.branch.tip if session.visible_head_id else None
+    newest = await history.bodies([tip] if tip else [])
     return {
+        "thread_id": str(session.thread_id),
+        "tip_id": str(tip.id) if tip else None,
+        "last_prompt": next(
+            (body.details.get("gateway", {}).get("prompt") for body in newest.values()), None
+        ),
         "entries": entries,
         "has_earlier": has_earlier,
         "has_later": has_later,
         "forks_at_end": [] if has_later else forks.get(head_id, []),
     }
+
+
+async def read_fork(history: History, ref: SessionRef, tip_id: UUID) -> list[dict[str, Any]]:
+    """The turns from where it leaves the active branch down to its tip."""
+    session = await history.session(ref, thread=ThreadOf(tip_id))
+    rows = {row.id: row for row in await branches.off_path_turns(history.database, session, but=None)}
+    line = []
+    row = rows.get(tip_id)
+    while row is not None:
+        line.append({"id": str(row.id), "turn_number": row.turn_number})
+        row = rows.get(row.parent_id) if row.parent_id else None
+    return line[::-1]

@@ -1,14 +1,15 @@
-"""The console's page, and the two reads that only it needs."""
+"""The console's pages, and the few reads that only it needs."""
 
 from hashlib import sha256
 from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, NamedTuple
+from uuid import UUID
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from typing_extensions import TypedDict
 
-from app.console.excerpt import ExcerptRange, read_excerpt
+from app.console.excerpt import ExcerptRange, read_excerpt, read_fork
 from app.web.calls import Reading, caller_of, services_of
 from app.web.responses import JsonResponse
 
@@ -68,6 +69,11 @@ async def get_page(request: Request) -> Response:
     return asset_response(request, "index.html")
 
 
+@router.get("/docs")
+async def get_api_reference(request: Request) -> Response:
+    return asset_response(request, "api-docs/index.html")
+
+
 @router.get("/console/{name:path}")
 async def get_asset(request: Request, name: str) -> Response:
     return asset_response(request, name)
@@ -86,3 +92,8 @@ async def describe_server(request: Request) -> ServerJson:
 @router.get("/api/sessions/{sid}/excerpt")
 async def get_excerpt(call: Reading, wanted: Annotated[ExcerptRange, Query()]) -> Response:
     return JsonResponse(await read_excerpt(call.services.history, call.ref, wanted))
+
+
+@router.get("/api/sessions/{sid}/excerpt/{tip_id}")
+async def get_fork(call: Reading, tip_id: UUID) -> Response:
+    return JsonResponse(await read_fork(call.services.history, call.ref, tip_id))

@@ -201,6 +201,8 @@ class GatewayCall:
     async def _call(self, prompt: Context) -> Draft:
         if not (prompt.messages or prompt.is_unchanged):
             raise NothingToAnswer
+        if self._attempts == 1:
+            self._turn.note_prompt(prompt)
         if self._request.fields.is_streamed and not self._rules.only_observes:
             await self._guard_stream(prompt)
         return await self._calls.with_prompt(None if prompt.is_unchanged else prompt.messages)

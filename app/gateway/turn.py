@@ -68,6 +68,7 @@ class GatewayTurn:
         self._request = request
         self._seen: Session | None = None  # as `find` read it, until a write has been tried
         self.stored: TurnResult | None = None
+        self._prompt_facts: Json = {"history": request.options.history, "is_unchanged": True}
 
     @property
     def opened(self) -> TurnResult:
@@ -116,6 +117,15 @@ class GatewayTurn:
             max_tokens=budget,
         )
 
+    def note_prompt(self, prompt: Context) -> None:
+        """For the console, which shows what was really sent."""
+        self._prompt_facts |= {
+            "is_unchanged": prompt.is_unchanged,
+            "tokens": prompt.tokens,
+            "max_tokens": prompt.max_tokens,
+            "model": self._request.fields.model,
+        }
+
     async def branch(self) -> Branch:
         """The turns that the open one follows."""
         session, row = self.opened.session, self.opened.row
@@ -148,7 +158,7 @@ class GatewayTurn:
 
     async def complete(self, reply: Reply, drafted: Drafted, attempts: int, done: Intervention) -> None:
         """The reply is paid for, so it waits out a short outage of the database."""
-        kept: Json = {**self._to_keep(reply), "attempts": attempts}
+        kept: Json = {**self._to_keep(reply), "attempts": attempts, "prompt": self._prompt_facts}
         if drafted.stopped:
             kept["stopped"] = drafted.stopped.kind
         elif done.cap and done.is_capped:

@@ -50,6 +50,8 @@ async def page(shared_tab):
     faults.clear()
     await page.set_viewport_size(_WIDE)
     yield page
+    await page.evaluate("location.protocol === 'http:' && sessionStorage.clear()")
+    await page.goto("about:blank")
     assert faults == []
 
 

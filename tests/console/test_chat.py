@@ -55,3 +55,16 @@ async def test_a_failed_message_is_kept_and_sent_again_as_the_same_turn(page, sh
     await say(page, "Hello?")
     await expect(turn_card(page, 1)).to_contain_text("Here I am.")
     assert len(await session.turns(branch="all")) == 1
+
+
+async def test_stop_ends_the_reply_and_gives_the_text_back(page, show, session, upstream):
+    gate = threading.Event()
+    model = upstream.model(Reply("Once upon a time there was a fox.", gate=gate, gate_after=4))
+    await show(session)
+    await page.get_by_label("Model").fill(model.name)
+    await say(page, "Tell a story.")
+    await expect(page.locator(".typing")).to_contain_text("Once upon")
+    await button(page, "Stop").click()
+    await expect(message_box(page)).to_have_value("Tell a story.")
+    await expect(page.get_by_role("article")).to_have_count(0)
+    gate.set()

@@ -4,6 +4,7 @@ from playwright.async_api import expect
 
 from tests.console.pages import button, return_to_tab, turn_card
 from tests.support.sessions import ok
+from tests.support.upstream import call
 
 REPLY = "Your parcel has left our depot and should arrive on Thursday. You will get a text message."
 REWORDED = "Your parcel has left the depot and should arrive on Thursday. You will receive a text message."
@@ -136,3 +137,43 @@ async def test_only_a_stretch_of_a_long_session_is_on_the_page(page, show, sessi
     await expect(turn_card(page, 114)).to_contain_text("assistant 114")
     await button(page.locator(".pager"), "Newest").click()
     await expect(turn_card(page, 300)).to_be_in_viewport()
+
+
+async def test_a_double_click_undoes_one_forget_and_an_open_turn_is_warned_of(page, show, session):
+    for text in ("One", "Two"):
+        await session.record(text, f"Answer {text}.")
+        ok(await session.post("/forget"))
+    await show(session)
+    await button(page, "Undo").dblclick()
+    await expect(turn_card(page, 2)).to_be_visible()
+    assert [turn["turn_number"] for turn in await session.turns()] == [2]
+    await session.open("Still there?")
+    await button(page, "Forget").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("A reply is being written now.")
+
+
+async def test_an_old_turn_stays_in_view_while_new_ones_arrive(page, show, session):
+    for number in range(1, 31):
+        await session.record(f"Question {number}", f"Answer {number}")
+    await show(session)
+    await expect(turn_card(page, 30)).to_be_in_viewport()
+    await page.get_by_role("group", name="Turns").press("Home")
+    await expect(turn_card(page, 1)).to_be_in_viewport()
+    for number in range(31, 35):
+        await session.record(f"Question {number}", f"Answer {number}")
+    await return_to_tab(page)
+    await expect(turn_card(page, 34)).to_be_attached()
+    await expect(turn_card(page, 1)).to_be_in_viewport()
+
+
+async def test_a_thread_is_read_with_its_code_unescaped_and_no_colour_codes(page, show, session):
+    await session.record("Fix the bug.", "A helper will.")
+    edit = call("edit", code='def f():\n    return "ok"')
+    await session.record("Edit it.", [{"role": "assistant", "tool_calls": [edit]}], thread="helper")
+    result = {"role": "tool", "tool_call_id": edit["id"], "content": "\x1b[32m1 passed\x1b[0m"}
+    await session.record([result], "Done.", thread="helper")
+    await show(session)
+    await page.get_by_label("Thread").select_option(label="helper · 2 turns")
+    await expect(turn_card(page, 2)).to_contain_text('def f():\n    return "ok"')
+    await expect(turn_card(page, 3).get_by_text("1 passed", exact=True)).to_be_visible()
+    await expect(turn_card(page, 1)).to_have_count(0)

@@ -1,6 +1,7 @@
 """The frame of the console: finding sessions, keys, empty and error states, and small screens."""
 
 import asyncio
+from uuid import uuid4
 
 import asyncpg
 from playwright.async_api import expect
@@ -16,16 +17,40 @@ REPLY = "Your parcel has left the depot and should reach you on Thursday."
 async def test_a_session_is_found_and_opened_by_keyboard(page, api, session):
     await session.record("Where is my parcel?", REPLY)
     await page.goto(api.url)
-    await expect(page.get_by_role("heading", name="Pick a session")).to_be_visible()
+    await expect(page.get_by_role("heading", name="Overview")).to_be_visible()
     await page.keyboard.press("/")
     await page.keyboard.insert_text(session.id[4:].upper())
-    await expect(page.get_by_role("navigation").get_by_role("link")).to_have_count(1)
+    await expect(page.get_by_role("navigation").get_by_role("listitem")).to_have_count(1)
     await page.keyboard.press("ArrowDown")
     await page.keyboard.press("Enter")
     await expect(turn_card(page, 1)).to_contain_text(REPLY)
 
     await page.get_by_label("Search sessions").fill("nothing has this id")
     await expect(page.get_by_text("No session id contains that.")).to_be_visible()
+
+
+async def test_the_list_filters_by_echoes_and_keeps_its_search_over_a_reload(page, api, http):
+    group = uuid4().hex
+    calm, looping = (SessionClient(http, f"{group}-{name}") for name in ("calm", "looping"))
+    for session, question in (
+        (calm, "Where is it?"),
+        (looping, "Where is it?"),
+        (looping, "Can I return it?"),
+    ):
+        await session.record(question, REPLY)
+    await calm.record("Thanks.", "You are welcome.")
+    await page.goto(api.url)
+    names = page.get_by_role("navigation").locator(".name")
+    await page.get_by_label("Search sessions").fill(group)
+    await expect(names).to_have_text([calm.id, looping.id])
+    await page.get_by_label("With echoes").check()
+    await expect(names).to_have_text([looping.id])
+    await names.click()
+    await button(page, "Forget").click()
+    await page.go_back()
+    await expect(page.get_by_role("dialog")).to_have_count(0)
+    await page.reload()
+    await expect(names).to_have_text([looping.id])
 
 
 async def test_a_new_server_from_its_empty_page_to_keys_and_an_outage(fresh_page, servers):
@@ -54,7 +79,7 @@ async def test_a_new_server_from_its_empty_page_to_keys_and_an_outage(fresh_page
     await expect(page.locator("#totals div")).to_have_text(
         ["Echoes caught1", "Retries absorbed1", "Tokens saved0"]
     )
-    await page.get_by_role("link", name="parcel").click()
+    await page.get_by_role("navigation").get_by_role("link", name="parcel").click()
     await expect(turn_card(page, 2)).to_contain_text("Exact echo")
     await expect(page.get_by_label("Message", exact=True)).to_have_count(0)
 

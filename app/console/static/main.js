@@ -1,60 +1,77 @@
 // Starts the console, follows the address, and keeps what is on show up to date.
 
-import { currentAddress } from "./lib/address.js";
+import { addressOf, currentAddress } from "./lib/address.js";
 import { get, onApiError } from "./lib/api.js";
+import { closeDialogs } from "./lib/dialog.js";
 import { fill, h } from "./lib/dom.js";
 import { isAskingForKey, useKey } from "./lib/key.js";
+import { reportFailure } from "./lib/notices.js";
 import { repeat } from "./lib/timing.js";
+import { eventView } from "./overview/events.js";
+import { overviewView } from "./overview/overview.js";
+import { policyView } from "./overview/policy.js";
+import { totalsView } from "./overview/totals.js";
+import { userView } from "./overview/user.js";
 import { sessionList } from "./sessions/list.js";
 import { sessionView } from "./sessions/session.js";
-import { totalsView } from "./sessions/totals.js";
-import { welcomeView } from "./sessions/welcome.js";
 
 const REFRESH_MILLISECONDS = 5000;
 const byId = (id) => document.getElementById(id);
 const totals = totalsView(byId("totals"));
-let server, list, welcome, session;
+let server, list, view, viewKey;
 
 async function start() {
   server = await get("api/console");
   list = sessionList(byId("sessions"), server);
-  welcome = welcomeView(server);
   fill(
     byId("account"),
+    h("a", { href: addressOf({ view: "overview" }) }, "Overview"),
+    h("a", { href: addressOf({ view: "policy" }) }, "Policy"),
     // In a tab of its own, which gets no copy of the key.
     h("a", { href: "docs", target: "_blank", rel: "noopener" }, "API"),
     server.has_keys && [h("bdi.tenant", server.tenant), h("button", { onclick: () => useKey(null) }, "Sign out")],
   );
   showAddress();
   addEventListener("hashchange", () => {
-    const before = session;
+    const before = view;
+    closeDialogs();
     showAddress();
-    if (session !== before) byId("main").focus();
+    if (view === before) return;
+    byId("main").focus();
+    if (!view.goTo) view.refresh?.().catch(reportFailure);
   });
 }
 
 function showAddress() {
-  const { sessionId, turnNumber } = currentAddress();
-  if (sessionId !== session?.id) {
-    session = sessionId ? sessionView(sessionId, server, refreshOverview) : null;
-    fill(byId("main"), (session ?? welcome).element);
+  const address = currentAddress();
+  const key = addressOf({ ...address, turn: null });
+  if (key !== viewKey) {
+    [view, viewKey] = [viewAt(address), key];
+    fill(byId("main"), view.element);
   }
-  document.title = session ? `${sessionId} · Antiecho` : "Antiecho";
-  byId("workspace").classList.toggle("in-session", Boolean(session));
-  list.select(sessionId);
-  session?.goTo(turnNumber);
+  document.title = `${view.title} · Antiecho`;
+  byId("workspace").classList.toggle("has-page", key !== "#");
+  byId("workspace").classList.toggle("in-session", Boolean(address.session));
+  list.select(address.session);
+  view.goTo?.(address.turn);
 }
 
-async function refreshOverview() {
+function viewAt({ session, thread, event, user, view: name }) {
+  if (session) return sessionView(session, thread, server, refreshFrame);
+  if (event) return eventView(event);
+  if (user) return userView(user);
+  return name === "policy" ? policyView() : overviewView(server);
+}
+
+async function refreshFrame() {
   const [sums] = await Promise.all([get("api/totals"), list.refresh()]);
   totals.draw(sums);
-  welcome.draw(sums.sessions > 0);
   byId("workspace").classList.toggle("unused", sums.sessions === 0);
 }
 
 async function refresh() {
   if (!server) await start();
-  await Promise.all([refreshOverview(), session?.refresh()]);
+  await Promise.all([refreshFrame(), view.refresh?.()]);
   byId("outage").hidden = true;
 }
 

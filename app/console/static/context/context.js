@@ -1,4 +1,4 @@
-// The next prompt, built for a budget that the reader sets. Nothing is stored.
+// The next prompt: as the gateway would send it, or built for a budget that the reader sets. Nothing is stored.
 
 import { onApiError } from "../lib/api.js";
 import { field, fill, h } from "../lib/dom.js";
@@ -11,13 +11,19 @@ const LARGEST_BUDGET = 10_000_000;
 export function contextView(api, markParts) {
   let isWanted = false;
   let drawn;
+  let excerpt = {};
 
   const build = oneAtATime(async () => {
     if (!isWanted) return;
     isWanted = false;
     if (!budget.validity.valid) return showError(`A budget is a whole number from 1 to ${number(LARGEST_BUDGET)}.`);
+    const last = excerpt.last_prompt;
+    fill(gateway, last && gatewayNote(last));
+    if (last?.is_unchanged && !(budget.value || system.value || message.value)) return showUnchanged();
     const request = {
-      max_tokens: budget.valueAsNumber || undefined,
+      max_tokens: budget.valueAsNumber || last?.max_tokens,
+      model: last?.model ?? undefined,
+      turn_id: api.threadId ? (excerpt.tip_id ?? undefined) : undefined,
       system: system.value || undefined,
       input: message.value || undefined,
     };
@@ -27,6 +33,18 @@ export function contextView(api, markParts) {
   function rebuild() {
     isWanted = true;
     build();
+  }
+
+  function showUnchanged() {
+    drawn = null;
+    budget.placeholder = "";
+    markParts(() => "window");
+    fill(result, h("p.note", "Set a budget to see what compaction would make of it."));
+  }
+
+  function refresh(shown) {
+    excerpt = shown;
+    rebuild();
   }
 
   function show(prompt) {
@@ -65,15 +83,27 @@ export function contextView(api, markParts) {
   const slider = h("input", { type: "range", min: 2, max: 5.3, step: 0.05, ariaLabel: "Scale", oninput: slide });
   const system = h("textarea", { rows: 1, dir: "auto", placeholder: "Never stored, never cut", oninput });
   const message = h("textarea", { rows: 1, dir: "auto", placeholder: "Older turns are recalled for it", oninput });
+  const gateway = h("div");
   const result = h("div.prompt", h("p.note", "Loading…"));
   const element = h(
     "section.context.scroller",
     { ariaLabel: "Next prompt" },
     h("h2", "Next prompt"),
+    gateway,
     h("div.budget", field("Budget in tokens", budget), slider),
     field("System prompt", system),
     field("Next message", message),
     result,
   );
-  return { element, refresh: rebuild };
+  return { element, refresh };
+}
+
+function gatewayNote({ is_unchanged: isUnchanged, tokens, max_tokens: budget }) {
+  const within = budget && budget < LARGEST_BUDGET ? ` its budget of ${number(budget)} tokens` : " the model's window";
+  return h(
+    "p.banner",
+    isUnchanged
+      ? `The gateway sent the client's last request unchanged, and will while it fits${within}.`
+      : `The gateway built the last prompt: ${number(tokens)} tokens, within${within}. The next is built in the same way.`,
+  );
 }

@@ -1,8 +1,8 @@
-// The active branch. Only a bounded stretch of it is on the page, however long it is.
+// A thread's active branch. Only a bounded stretch of it is on the page, however long it is.
 
 import { arrange, h } from "../lib/dom.js";
 import { actionButton, notify } from "../lib/notices.js";
-import { oneAtATime } from "../lib/timing.js";
+import { debounced, oneAtATime } from "../lib/timing.js";
 import { forksView } from "./fork.js";
 import { keepPlace } from "./scrolling.js";
 import { turnCard } from "./turn.js";
@@ -14,14 +14,16 @@ export function conversationView(sessionApi, changed) {
   let excerpt = { entries: [], has_later: false };
   let views = new Map();
   let partOf = () => null;
-  const turn = (id) => excerpt.entries.find((entry) => entry.id === id)?.turn ?? sessionApi.get(`/turns/${id}`);
-  const api = { ...sessionApi, turn };
+  let events = new Map();
+  const turn = (id) => excerpt.entries.find((entry) => entry.id === id)?.turn ?? sessionApi.turn(id);
+  const api = { ...sessionApi, turn, followsClient: () => excerpt.last_prompt?.history === "full" };
 
   // `range` is called when its turn comes, so that it sees the excerpt that is on show by then.
   const load = oneAtATime(async (range, { anchor, afresh } = {}) => {
-    excerpt = await api.get("/excerpt", range());
+    excerpt = await api.get("/excerpt", { ...range(), thread: api.threadId });
     if (afresh) views.clear();
     place.holding(anchor, draw);
+    return excerpt;
   });
   const shown = () => Math.min(excerpt.entries.length, MOST - PAGE);
   const numberAt = (index) => excerpt.entries.at(index)?.turn_number;
@@ -51,14 +53,28 @@ export function conversationView(sessionApi, changed) {
   /** `partOfTurn(entry)` names the part of the next prompt that holds the turn. */
   function markParts(partOfTurn) {
     partOf = partOfTurn;
-    for (const entry of excerpt.entries) views.get(cardKey(entry)).draw(entry.ignored, partOf(entry));
+    for (const entry of excerpt.entries) views.get(cardKey(entry)).draw(entry.ignored, partOf(entry), events.get(entry.id));
+  }
+
+  function markEvents(list) {
+    events = new Map(list.map((event) => [event.turn_id, event]));
+    markParts(partOf);
+  }
+
+  function notePlace() {
+    if (!element.offsetParent) return;
+    const top = element.getBoundingClientRect().top;
+    const inView = excerpt.entries.find((_, index) => cardAt(index).getBoundingClientRect().bottom > top + 60);
+    history.replaceState({ turnInView: place.isFollowing() && !excerpt.has_later ? null : inView?.turn_number }, "");
   }
 
   /** `afresh` draws every turn again, since one may quote another that has gone or come back. */
   function refresh(afresh) {
     const range = () => {
       const length = Math.min(Math.max(excerpt.entries.length, PAGE), MOST);
-      return excerpt.has_later ? { at: numberAt(0), before: 0, onward: length } : { before: length };
+      if (!excerpt.entries.length || (place.isFollowing() && !excerpt.has_later)) return { before: length };
+      // The reader is at an older turn, so the stretch keeps its start.
+      return { at: numberAt(0), before: 0, onward: excerpt.has_later ? length : MOST };
     };
     return load(range, { afresh });
   }
@@ -90,7 +106,7 @@ export function conversationView(sessionApi, changed) {
     "div.pager",
     { hidden: true },
     actionButton("button", "Later turns", showLater),
-    actionButton("button", "Newest", goTo),
+    actionButton("button", "Newest", () => goTo()),
   );
   const empty = h(
     "div.empty",
@@ -101,8 +117,8 @@ export function conversationView(sessionApi, changed) {
   const turns = h("div.turns");
   const draft = h("div.draft");
   const content = h("div.thread", earlier, turns, later, empty, draft);
-  const element = h("div.scroller", { tabIndex: 0, role: "group", ariaLabel: "Turns" }, content);
+  const element = h("div.scroller", { tabIndex: 0, role: "group", ariaLabel: "Turns", onscroll: debounced(notePlace) }, content);
   const place = keepPlace(element, content);
   const lastModel = () => excerpt.entries.findLast((entry) => entry.turn?.model)?.turn.model;
-  return { element, draft, refresh, goTo, markParts, lastModel };
+  return { element, draft, refresh, goTo, markParts, markEvents, lastModel };
 }

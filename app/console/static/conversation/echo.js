@@ -1,6 +1,6 @@
 // An echo beside the reply that it repeats.
 
-import { addressOf, visit } from "../lib/address.js";
+import { visit } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { loaded } from "../lib/notices.js";
@@ -11,12 +11,23 @@ import { opening, printable } from "./text.js";
 
 const COMPARED_CHARACTERS = 2000;
 const SEARCHED_MESSAGES = 100;
-const KINDS = { exact: "Exact echo", near: "Near echo", tool_loop: "Tool loop", self_repeat: "Repeats itself" };
+export const KINDS = {
+  exact: "Exact echo",
+  near: "Near echo",
+  tool_loop: "Tool loop",
+  no_progress: "No progress",
+  self_repeat: "Repeats itself",
+  parrot: "Parrots the user",
+  repeated_question: "Repeated question",
+};
+const CAPS = { max_steps: "Step limit", max_cost_cents: "Cost limit" };
 
-const isLoop = (verdict) => verdict.kind === "tool_loop";
+export const kindName = (kind) => KINDS[kind] ?? CAPS[kind] ?? "Echo";
+
+const isLoop = (verdict) => ["tool_loop", "no_progress"].includes(verdict.kind);
 
 export function verdictTag(verdict) {
-  if (verdict?.is_echo) return h("span.tag.echo", KINDS[verdict.kind] ?? "Echo");
+  if (verdict?.is_echo) return h("span.tag.echo", kindName(verdict.kind));
   return verdict?.excused && h("span.tag", `Repeat excused: ${verdict.excused.replaceAll("_", " ")}`);
 }
 
@@ -32,15 +43,15 @@ export function echoView(api, turn) {
   const { kind, reason, matched_turn_id: matchedId } = turn.echo;
   const why = h("p.reason", { dir: "auto" }, reason);
   if (!matchedId) {
-    const own = kind === "self_repeat" ? [] : repliesIn({ input: turn.input, output: [] }, turn.echo);
-    return h("div.echo-box", why, own.length > 0 && comparison("Earlier in this turn", own, turn));
+    const own = ["self_repeat", "parrot"].includes(kind) ? [] : repliesIn({ input: turn.input, output: [] }, turn.echo);
+    return h("div.echo-box", why, own.length > 0 && besideClosest("Earlier in this turn", own, turn));
   }
   // The reply stands alone until the earlier one is read, and stays if that one is gone.
   const standIn = showsWholeOutput(turn) && messageView(turn.output[0]);
   const compare = async () => {
     const earlier = await api.turn(matchedId);
     if (standIn) standIn.remove();
-    return comparison([turnLink(api.id, earlier.turn_number), " said"], repliesIn(earlier, turn.echo), turn);
+    return besideClosest([turnLink(api, earlier), " said"], repliesIn(earlier, turn.echo), turn);
   };
   return [standIn, h("div.echo-box", why, loaded(compare))];
 }
@@ -51,23 +62,28 @@ function repliesIn({ input, output }, verdict) {
   return groups.map((messages) => replyOf(messages, isLoop(verdict))).filter(Boolean);
 }
 
-function comparison(caption, candidates, turn) {
-  const compared = (text) => printable(opening(text, COMPARED_CHARACTERS));
+const compared = (text) => printable(opening(text, COMPARED_CHARACTERS));
+
+function besideClosest(caption, candidates, turn) {
   const reply = replyOf(turn.output, isLoop(turn.echo));
-  const [before, after] = diff(closest(candidates.map(compared), compared(reply)), compared(reply));
+  return comparison(caption, closest(candidates.map(compared), compared(reply)), "The agent now says", reply);
+}
+
+export function comparison(firstCaption, first, secondCaption, second) {
+  const [before, after] = diff(compared(first), compared(second));
   return [
-    h("div.comparison", side(caption, before, "del"), side("The agent now says", after, "ins")),
-    reply.length > COMPARED_CHARACTERS &&
+    h("div.comparison", side(firstCaption, before, "del"), side(secondCaption, after, "ins")),
+    Math.max(first.length, second.length) > COMPARED_CHARACTERS &&
       h("p.note", `The first ${number(COMPARED_CHARACTERS)} characters of each are compared here.`),
   ];
 }
 
-function turnLink(sessionId, turnNumber) {
-  const href = addressOf(sessionId, turnNumber);
+function turnLink(api, turn) {
+  const href = api.addressOf(turn);
   const onclick = () => {
     if (location.hash === href) visit(href);
   };
-  return h("a", { href, onclick }, `Turn ${turnNumber}`);
+  return h("a", { href, onclick }, `Turn ${turn.turn_number}`);
 }
 
 function side(caption, runs, markTag) {

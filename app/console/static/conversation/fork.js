@@ -1,8 +1,7 @@
 // Side branches, which can be looked into without moving the head, and switched to.
 
 import { disclosure, h, inPages } from "../lib/dom.js";
-import { count } from "../lib/format.js";
-import { actionButton, notify } from "../lib/notices.js";
+import { actionButton, loaded, notify } from "../lib/notices.js";
 import { turnCard } from "./turn.js";
 
 const FORKS_PER_PAGE = 5;
@@ -20,21 +19,17 @@ function title({ status, first_number, tip_number, length }) {
 }
 
 function preview(api, fork, onSwitched) {
-  const card = (id, number) => turnCard(api, { id, turn_number: number }).element;
   const switchTo = async () => {
     await api.post("/head", { turn_id: fork.tip_id });
     await onSwitched(fork.first_number);
-    notify(`The conversation now goes on from turn ${fork.tip_number}.`);
+    notify(`The branch that ends at turn ${fork.tip_number} is now the active one.`);
   };
+  const cards = async () => inPages(await api.get(`/excerpt/${fork.tip_id}`), (entry) => turnCard(api, entry).element);
+  const effect = api.followsClient()
+    ? "This client sends its whole history, so its next request returns to its own branch."
+    : "The agent's next turn will follow it.";
   return [
-    card(fork.first_id, fork.first_number),
-    fork.length > 2 && h("p.note", `${count(fork.length - 2, "more turn")} in between`),
-    fork.length > 1 && card(fork.tip_id, fork.tip_number),
-    fork.status === "COMPLETED" &&
-      h(
-        "div.actions",
-        actionButton("button", "Switch to this branch", switchTo),
-        h("span.note", "The agent's next turn will follow it."),
-      ),
+    loaded(cards),
+    fork.status === "COMPLETED" && h("div.actions", actionButton("button", "Switch to this branch", switchTo), h("span.note", effect)),
   ];
 }

@@ -3,19 +3,38 @@
 import { ApiError, connectionFailed, LONG_WAIT_SECONDS, send } from "../lib/api.js";
 
 /** Calls `onText` with each piece of the reply, and returns how many drafts it took. */
-export async function streamReply(api, { model, text, key }, onText) {
+export async function streamReply(api, { model, text, key }, signal, onText) {
   const response = await send("POST", `${api.path}/v1/chat/completions`, {
     body: { model, stream: true, messages: [{ role: "user", content: text }] },
     headers: { "X-History": "new", "Idempotency-Key": key },
+    signal,
     seconds: LONG_WAIT_SECONDS,
   });
-  for await (const data of events(response)) {
-    if (data === "[DONE]") return Number(response.headers.get("X-Echo-Attempts") ?? 1);
-    const chunk = JSON.parse(data);
-    if (chunk.error) throw new ApiError(response.status, chunk);
-    onText(chunk.choices?.[0]?.delta?.content ?? "");
+  const drafts = Number(response.headers.get("X-Echo-Attempts") ?? 1);
+  let isFinished = false;
+  if (!response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
+    const whole = chunkIn(await response.text().catch(connectionFailed));
+    if (whole.choices?.[0]?.message) return drafts;
+    throw new ApiError(response.status, whole.error ? whole : { detail: "The provider's reply can't be read." });
   }
+  for await (const data of events(response)) {
+    if (data === "[DONE]") return drafts;
+    const chunk = chunkIn(data);
+    if (chunk.error) throw new ApiError(response.status, chunk);
+    const { delta, finish_reason: finishReason } = chunk.choices?.[0] ?? {};
+    if (typeof delta?.content === "string") onText(delta.content);
+    isFinished ||= Boolean(finishReason);
+  }
+  if (isFinished) return drafts;
   throw new ApiError(response.status, { detail: "The reply broke off." });
+}
+
+function chunkIn(data) {
+  try {
+    return JSON.parse(data) ?? {};
+  } catch {
+    return {};
+  }
 }
 
 async function* events(response) {

@@ -1,11 +1,13 @@
 // One message, drawn.
 
+import { showDialog } from "../lib/dialog.js";
 import { h, inPages } from "../lib/dom.js";
 import { readMessage } from "./shapes.js";
-import { longText, shortened } from "./text.js";
+import { longText, shortened, withoutAnsi } from "./text.js";
 
 const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp|avif);base64,/i;
 const SPEAKERS = { system: "System", user: "User", assistant: "Agent", tool: "Tool" };
+const ESCAPED = /\\[nt"u\\]/;
 const FIRST_DATA_CHARACTERS = 400;
 
 export function messageView(message, remark) {
@@ -15,23 +17,43 @@ export function messageView(message, remark) {
 }
 
 export function spoken(role, ...content) {
-  return h(`div.message.${role}`, h("span.speaker", SPEAKERS[role]), h("div.content", content));
+  return h(`div.message.${role}`, h("span.speaker", SPEAKERS[role] ?? role), h("div.content", content));
 }
 
 function partView(part, role) {
   if ("image" in part) return imageView(part.image);
-  if ("text" in part && role !== "tool") return h("div", longText("p.text", part.text));
-  return h(
-    "div.data",
-    part.label && h("bdi.label", shortened(part.label, 80)),
-    longText("span.text", part.text ?? part.data, FIRST_DATA_CHARACTERS),
-  );
+  if ("text" in part && role !== "tool") return h("div", longText("p.text", withoutAnsi(part.text)));
+  const label = part.label && h("bdi.label", { title: shortened(part.label, 1000) }, shortened(part.label, 80));
+  return h("div.data", label, dataView(part.text ?? part.data));
+}
+
+/** JSON that holds code or prose is shown field by field, since its escapes would make that unreadable. */
+function dataView(data) {
+  const plain = (text) => longText("span.text", withoutAnsi(text), FIRST_DATA_CHARACTERS);
+  const fields = ESCAPED.test(data) && objectIn(data);
+  if (!fields) return plain(data);
+  const shown = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 1));
+  return inPages(Object.entries(fields), ([name, value]) => h("div.argument", h("bdi", shortened(name, 80)), h("div", plain(shown(value)))));
+}
+
+function objectIn(json) {
+  try {
+    const value = JSON.parse(json);
+    return value?.constructor === Object && value;
+  } catch {
+    return null;
+  }
 }
 
 /** Fetching an image would tell its host who reads the conversation, so only inline ones are shown. */
 function imageView(url) {
   const placeholder = h("div.data", h("span.label", "Image, not loaded"), h("bdi.text", shortened(url, 200)));
   if (!INLINE_IMAGE.test(url)) return placeholder;
-  const image = h("img", { src: url, alt: "Image in the message", onerror: () => image.replaceWith(placeholder) });
-  return image;
+  const picture = (onerror) => h("img", { src: url, alt: "Image in the message", onerror });
+  const enlarge = () => {
+    const dialog = showDialog("dialog.picture", "The image, enlarged", picture(null));
+    dialog.onclick = () => dialog.close();
+  };
+  const button = h("button.picture", { title: "Enlarge", onclick: enlarge }, picture(() => button.replaceWith(placeholder)));
+  return button;
 }

@@ -24,6 +24,7 @@ export function keepPlace(scroller, content) {
   observer.observe(scroller);
 
   return {
+    isFollowing: () => isFollowing,
     follow() {
       isFollowing = true;
       toEnd();

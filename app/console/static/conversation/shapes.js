@@ -1,4 +1,4 @@
-// Reads chat messages and Responses items alike. The server checks few of their fields, so any may hold anything.
+// Reads the messages of all three protocols. The server checks few of their fields, so any may hold anything.
 
 const IMAGE_TYPES = ["image_url", "input_image", "computer_screenshot", "image"];
 
@@ -8,14 +8,15 @@ const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(v
 export function readMessage(message) {
   if (message.role == null) return readItem(message);
   const role = { developer: "system", function: "tool" }[message.role] ?? message.role;
-  const calls = [...(message.tool_calls ?? []), message.function_call && { function: message.function_call }];
-  return {
-    role,
-    parts: [
-      ...readContent(message.content || message.refusal),
-      ...calls.filter(Boolean).map((call) => readCall(call.function ?? call.custom ?? call)),
-    ],
-  };
+  const calls = [...(message.tool_calls ?? []), message.function_call?.name && { function: message.function_call }];
+  const thought = message.reasoning_content ?? message.reasoning;
+  const parts = [
+    ...(thought ? [{ label: "reasoning", data: asText(thought) }] : []),
+    ...readContent(message.content || message.refusal),
+    ...calls.filter(Boolean).map((call) => readCall(call.function ?? call.custom ?? call)),
+  ];
+  const holdsResults = Array.isArray(message.content) && message.content.some((block) => block.type === "tool_result");
+  return { role: holdsResults ? "tool" : role, parts };
 }
 
 /** What the assistant says in these messages, as one text. */
@@ -41,12 +42,20 @@ function readCall(call) {
 }
 
 function readContent(content) {
-  return [content].flat().filter((part) => part != null && part !== "").map(readPart);
+  return [content].flat().filter((part) => part != null && part !== "").flatMap(readPart);
 }
 
 function readPart(part) {
   if (typeof part !== "object") return { text: asText(part) };
-  if (IMAGE_TYPES.includes(part.type)) return { image: asText(part.image_url?.url ?? part.image_url ?? part.file_id) };
+  if (IMAGE_TYPES.includes(part.type)) return { image: asText(imageUrl(part)) };
+  if (part.type === "tool_use") return readCall(part);
+  if (part.type === "tool_result") return readContent(part.content);
+  if (part.type === "thinking") return { label: "reasoning", data: asText(part.thinking) };
   const text = part.text ?? part.refusal;
   return typeof text === "string" ? { text } : { label: asText(part.type) || "data", data: asText(part) };
+}
+
+function imageUrl({ source, image_url: url, file_id: fileId }) {
+  if (source?.data) return `data:${source.media_type};base64,${source.data}`;
+  return source?.url ?? source?.file_id ?? url?.url ?? url ?? fileId;
 }

@@ -13,6 +13,12 @@ export function printable(text) {
     .replace(/\p{Surrogate}/gu, "\ufffd");
 }
 
+/** A terminal's colours, cursor moves and titles. A lone one is left, as it is more likely quoted than meant. */
+export function withoutAnsi(text) {
+  const plain = text.split(/\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,500}(?:\x07|\x1b\\))/);
+  return plain.length > 2 ? plain.join("") : text;
+}
+
 /** The first `length` code units, or one fewer so as not to split a pair. */
 export function opening(text, length) {
   return text.slice(0, text.codePointAt(length - 1) > 0xffff ? length - 1 : length);

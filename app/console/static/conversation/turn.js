@@ -1,5 +1,6 @@
 // One turn: its messages, its verdict and its ignore switch.
 
+import { addressOf } from "../lib/address.js";
 import { fill, h, inPages, redrawn } from "../lib/dom.js";
 import { count, dotted, moment, number } from "../lib/format.js";
 import { actionButton, loaded } from "../lib/notices.js";
@@ -13,7 +14,7 @@ const PART_TAGS = { summary: "Summarised", recall: "Recalled", window: "In the p
 export function turnCard(api, entry, changed) {
   let isIgnored;
   const facts = h("span.facts");
-  const part = h("span");
+  const [part, eventLink] = [h("span"), h("span")];
   const body = h("div.messages");
   const toggle = actionButton("button.switch", "Ignore", async () => {
     await api.post(isIgnored ? "/unignore" : "/ignore", { turn_ids: [entry.id] });
@@ -21,7 +22,7 @@ export function turnCard(api, entry, changed) {
   });
   Object.assign(toggle, { role: "switch", ariaLabel: `Ignore turn ${entry.turn_number}`, hidden: !changed });
   const name = `Turn ${entry.turn_number}`;
-  const element = h("article.turn", { ariaLabel: name, tabIndex: -1 }, h("header", h("h2", name), facts, part, toggle), body);
+  const element = h("article.turn", { ariaLabel: name, tabIndex: -1 }, h("header", h("h2", name), facts, eventLink, part, toggle), body);
 
   function content(turn) {
     fill(facts, describe(turn), verdictTag(turn.echo));
@@ -35,7 +36,9 @@ export function turnCard(api, entry, changed) {
   else whenInView(body, () => loaded(async () => content(await api.turn(entry.id))));
 
   const drawPart = redrawn(part, (name) => name && h(`span.part-tag.${name}`, PART_TAGS[name]));
-  function draw(ignored, partName = null) {
+  const drawEvent = redrawn(eventLink, (event) => event && linkTo(event));
+  function draw(ignored, partName = null, event = null) {
+    drawEvent(event);
     isIgnored = ignored;
     toggle.ariaChecked = String(ignored);
     element.classList.toggle("ignored", ignored);
@@ -45,15 +48,20 @@ export function turnCard(api, entry, changed) {
   return { element, draw };
 }
 
+function linkTo({ id, action }) {
+  const label = { regenerated: "See the discarded draft", stopped: "See why it was stopped" }[action] ?? "Review";
+  return h("a.tag.echo", { href: addressOf({ event: id }) }, label);
+}
+
 function describe(turn) {
   const took = turn.processing_time_ms;
   const model = turn.model && shortened(turn.model, 40);
-  return h("span", dotted(moment(turn.created_at), count(turn.tokens, "token"), took && `${number(took)} ms`, model));
+  return h("span", { title: dotted(turn.model, `id ${turn.id}`) }, dotted(moment(turn.created_at), count(turn.tokens, "token"), took && `${number(took)} ms`, model));
 }
 
-function statusNote({ status, fail_reason, superseded_by, lease_expires_at }) {
+function statusNote({ status, fail_reason, superseded_by }) {
   if (status === "FAILED") return h("p.note.bad", fail_reason ? `Failed: ${shortened(fail_reason, 500)}` : "Failed.");
-  if (status === "PROCESSING") return h("p.note", `Waiting for the reply. Its lease ends at ${moment(lease_expires_at)}.`);
+  if (status === "PROCESSING") return h("p.note", "Waiting for the reply.");
   return superseded_by && h("p.note", "A newer message interrupted this turn.");
 }
 

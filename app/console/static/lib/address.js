@@ -1,17 +1,20 @@
 // What is on show is named in the fragment: it can be linked to, and is never sent to a server.
 
-export function addressOf(sessionId, turnNumber) {
-  return `#${new URLSearchParams({ session: sessionId, ...(turnNumber && { turn: turnNumber }) })}`;
+/** Takes `session` with `thread` and `turn`, or `event`, or `user`, or a `view`. */
+export function addressOf(parts) {
+  return `#${new URLSearchParams(Object.entries(parts).filter(([, value]) => value))}`;
 }
 
 export function currentAddress() {
-  const parts = new URLSearchParams(location.hash.slice(1));
-  const turn = parts.get("turn") ?? "";
-  return { sessionId: parts.get("session"), turnNumber: /^[1-9]\d{0,8}$/.test(turn) ? Number(turn) : null };
+  const parts = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  return { ...parts, turn: /^[1-9]\d{0,8}$/.test(parts.turn) ? Number(parts.turn) : null };
 }
+
+export const addressOfTurn = (turn) => addressOf({ session: turn.session_id, thread: turn.thread_id, turn: turn.turn_number });
 
 /** Also tells the page when the address is the one that it has already. */
 export function visit(address) {
-  if (location.hash === address) dispatchEvent(new HashChangeEvent("hashchange"));
-  else location.hash = address;
+  if (location.hash !== address) return location.assign(address);
+  history.replaceState(null, "");
+  dispatchEvent(new HashChangeEvent("hashchange"));
 }

@@ -1,14 +1,16 @@
 // Requests to the server. Every way in which one can fail becomes an ApiError.
 
+import { addressOfTurn } from "./address.js";
 import { askForKey, storedKey } from "./key.js";
 
 export const LONG_WAIT_SECONDS = 900;
 
 export class ApiError extends Error {
-  /** `body` is a problem, or an error in the gateway's format. */
+  /** `body` is a problem, or an error in any provider's format. */
   constructor(status, body) {
-    const problem = body?.error?.message ? body.error : (body ?? {});
-    super(problem.detail ?? problem.message ?? `The server answered with status ${status}.`);
+    const problem = (typeof body?.error === "object" ? body.error : body) ?? {};
+    const said = problem.detail ?? problem.message ?? problem.error ?? (body && problem);
+    super(typeof said === "string" ? said : said ? JSON.stringify(said) : `The server answered with status ${status}.`);
     this.status = status;
     this.problem = problem;
   }
@@ -20,7 +22,7 @@ export function connectionFailed(error) {
   throw new ApiError(0, { detail: `The server ${cause}.` });
 }
 
-export async function send(method, path, { query = {}, body, headers, seconds = 60 } = {}) {
+export async function send(method, path, { query = {}, body, headers, signal, seconds = 60 } = {}) {
   const parameters = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
   const response = await fetch(parameters.size ? `${path}?${parameters}` : path, {
     method,
@@ -31,7 +33,7 @@ export async function send(method, path, { query = {}, body, headers, seconds = 
     },
     body: body && JSON.stringify(body),
     cache: "no-store",
-    signal: AbortSignal.timeout(seconds * 1000),
+    signal: AbortSignal.any([AbortSignal.timeout(seconds * 1000), signal].filter(Boolean)),
   }).catch(connectionFailed);
   if (response.ok) return response;
   // The gateway may pass on a 401 of the upstream's, which no key of ours would mend.
@@ -40,6 +42,11 @@ export async function send(method, path, { query = {}, body, headers, seconds = 
 }
 
 export const get = async (path, query) => (await send("GET", path, { query })).json().catch(connectionFailed);
+
+export async function write(method, path, body, key) {
+  const response = await send(method, path, { body, headers: key && { "Idempotency-Key": key } });
+  return response.status === 204 ? null : response.json().catch(connectionFailed);
+}
 
 export function randomId(bytes = 16) {
   const values = crypto.getRandomValues(new Uint8Array(bytes));
@@ -52,7 +59,9 @@ export function sessionApi(id) {
     id,
     path,
     get: (route, query) => get(path + route, query),
-    post: async (route, body = {}) => (await send("POST", path + route, { body })).json().catch(connectionFailed),
+    post: (route, body = {}, key = null) => write("POST", path + route, body, key),
+    addressOf: addressOfTurn,
+    turn: (turnId) => get(`${path}/turns/${turnId}`),
   };
 }
 

@@ -64,6 +64,13 @@ export function field(label, control) {
   return h("label.field", h("span", label), control);
 }
 
+/** `options` are a list of values, or an object of labels by value. */
+export function choice(label, options, value, onchange = null) {
+  const entries = Array.isArray(options) ? options.map((option) => [option, option]) : Object.entries(options);
+  const option = ([each, text]) => h("option", { value: each, selected: each === value }, text);
+  return h("select", { ariaLabel: label, onchange }, entries.map(option));
+}
+
 export function form(selector, submit, ...children) {
   const onsubmit = (event) => {
     event.preventDefault();

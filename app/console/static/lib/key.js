@@ -1,5 +1,6 @@
 // The API key is kept for this tab only.
 
+import { closeDialogs } from "./dialog.js";
 import { field, form, h } from "./dom.js";
 
 const STORED_AS = "antiecho.key";
@@ -9,8 +10,8 @@ export const storedKey = () => sessionStorage.getItem(STORED_AS);
 
 /** Reloads, so that nothing of one tenant stays on the page of another. */
 export function useKey(key) {
+  sessionStorage.clear();
   if (key) sessionStorage.setItem(STORED_AS, key);
-  else sessionStorage.removeItem(STORED_AS);
   location.reload();
 }
 
@@ -30,6 +31,7 @@ export function askForKey() {
     h("pre", "antiecho keys create --tenant NAME"),
   );
   sessionStorage.removeItem(STORED_AS);
+  closeDialogs();
   for (const child of document.body.children) child.hidden = true;
   document.body.append(h("main.centred", gate));
   input.focus();

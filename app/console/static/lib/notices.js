@@ -13,13 +13,18 @@ export function notify(text, tone = "info") {
 
 export const reportFailure = onApiError((error) => notify(error.message, "bad"));
 
-/** A button that runs `action` once at a time. It is never disabled, which would drop the focus. */
-export function actionButton(selector, label, action) {
-  const onclick = async () => {
-    if (button.ariaBusy) return;
+/**
+ * A button that runs `action` once at a time, and once for a double click. It is never disabled, which would
+ * drop the focus. A failure is shown in `alert`, or else as a notice.
+ */
+export function actionButton(selector, label, action, alert) {
+  const showInAlert = onApiError((error) => Object.assign(alert, { textContent: error.message, hidden: false }));
+  const onclick = async (event) => {
+    if (button.ariaBusy || event.detail > 1) return;
     button.ariaBusy = "true";
+    if (alert) alert.hidden = true;
     try {
-      await action().catch(reportFailure);
+      await action().catch(alert ? showInAlert : reportFailure);
     } finally {
       button.ariaBusy = null;
     }

@@ -1,40 +1,50 @@
-// The searchable list of sessions, newest first.
+// The list of sessions. Its search, order, length and place are kept for the tab.
 
 import { addressOf, visit } from "../lib/address.js";
 import { get, randomId } from "../lib/api.js";
-import { arrange, fill, h, redrawn } from "../lib/dom.js";
-import { ago, count, dotted } from "../lib/format.js";
+import { arrange, choice, fill, h, redrawn } from "../lib/dom.js";
+import { ago, count, dollars, dotted } from "../lib/format.js";
 import { actionButton, reportFailure } from "../lib/notices.js";
 import { debounced, oneAtATime } from "../lib/timing.js";
 
 const PAGE = 50;
 const MOST = 1000;
+const STORED_AS = "antiecho.list";
+const SORTS = { activity: "Latest activity", echoes: "Most echoes", cost: "Highest cost" };
 
 export function sessionList(element, server) {
+  const kept = { search: "", limit: PAGE, top: 0, ...JSON.parse(sessionStorage.getItem(STORED_AS)) };
+  const keep = (changes) => sessionStorage.setItem(STORED_AS, JSON.stringify(Object.assign(kept, changes)));
   let rows = new Map();
-  let limit = PAGE;
   let selectedId;
+  let isFirstDraw = true;
 
   const refresh = oneAtATime(async () => {
     const text = search.value.trim();
-    const page = await get("api/sessions", { search: text, order: "desc", limit });
+    const query = { search: text, sort: sort.value, has_echo: onlyEchoes.checked || null, limit: kept.limit };
+    const page = await get("api/sessions", query);
     rows = new Map(page.items.map(({ session_id: id }) => [id, rows.get(id) ?? row(id)]));
-    for (const item of page.items) rows.get(item.session_id).draw(facts(item));
+    for (const item of page.items) rows.get(item.session_id).draw(facts(item, sort.value));
     arrange(list, [...rows.values()].map(({ item }) => item));
     select(selectedId);
-    more.hidden = !page.next || limit >= MOST;
-    if (!rows.size) note.textContent = text ? "No session id contains that." : "No sessions yet.";
-    else note.textContent = page.next && more.hidden ? "Search to find older sessions." : "";
+    more.hidden = !page.next || kept.limit >= MOST;
+    if (rows.size) note.textContent = page.next && more.hidden ? "Search to find the others." : "";
+    else note.textContent = text ? "No session id contains that." : query.has_echo ? "No session has an echo." : "No sessions yet.";
+    fill(asUser, text && h("a", { href: addressOf({ user: text }) }, "Look for a user with this id"));
+    if (isFirstDraw) scroller.scrollTop = kept.top;
+    isFirstDraw = false;
   });
 
   function select(id) {
+    if (selectedId && !id) scroller.scrollTop = kept.top; // a narrow screen hid the list meanwhile
     selectedId = id;
     for (const [rowId, { link }] of rows) link.ariaCurrent = rowId === id ? "page" : null;
   }
 
-  function showUpTo(newLimit) {
-    limit = newLimit;
-    return refresh();
+  function onFilter() {
+    keep({ search: search.value, sort: sort.value, onlyEchoes: onlyEchoes.checked, limit: PAGE, top: 0 });
+    scroller.scrollTop = 0;
+    refresh().catch(reportFailure);
   }
 
   const search = h("input", {
@@ -42,17 +52,25 @@ export function sessionList(element, server) {
     placeholder: "Search",
     ariaLabel: "Search sessions",
     maxLength: 255,
-    oninput: debounced(() => showUpTo(PAGE).catch(reportFailure)),
+    value: kept.search,
+    oninput: debounced(onFilter),
   });
-  const list = h("ul");
-  const note = h("p.note");
-  const more = actionButton("button.link", "Show more sessions", () => showUpTo(Math.min(2 * limit, MOST)));
+  const sort = choice("Sort sessions", SORTS, kept.sort, onFilter);
+  const onlyEchoes = h("input", { type: "checkbox", checked: Boolean(kept.onlyEchoes), onchange: onFilter });
+  const [list, note, asUser] = [h("ul"), h("p.note"), h("p.note")];
+  const more = actionButton("button.link", "Show more sessions", () => {
+    keep({ limit: Math.min(2 * kept.limit, MOST) });
+    return refresh();
+  });
   more.hidden = true;
-  const startChat = () => visit(addressOf(`chat-${randomId(4)}`));
+  const onscroll = () => scroller.offsetParent && keep({ top: scroller.scrollTop });
+  const scroller = h("div.scroller", { onscroll }, list, more, note, asUser);
+  const startChat = () => visit(addressOf({ session: `chat-${randomId(4)}` }));
   fill(
     element,
     h("div.search", search, server.has_upstream && h("button", { onclick: startChat }, "New chat")),
-    h("div.scroller", list, more, note),
+    h("div.filters", sort, h("label", onlyEchoes, "With echoes")),
+    scroller,
   );
   bindKeys(element, search);
   return { refresh, select };
@@ -60,14 +78,14 @@ export function sessionList(element, server) {
 
 function row(id) {
   const details = h("span.facts");
-  const link = h("a", { href: addressOf(id), title: id }, h("bdi.name", id), details);
+  const link = h("a", { href: addressOf({ session: id }), title: id }, h("bdi.name", id), details);
   const render = ({ text, echoes }) => [text, echoes > 0 && h("span.tag.echo", count(echoes, "echo", "echoes"))];
   return { item: h("li", link), link, draw: redrawn(details, render) };
 }
 
-function facts(item) {
-  const when = item.archived ? "archived" : ago(item.last_turn_at ?? item.created_at);
-  return { text: dotted(count(item.turn_count, "turn"), when), echoes: item.totals.echoes };
+function facts({ archived, last_turn_at, created_at, turn_count, totals }, sort) {
+  const when = archived ? "archived" : ago(last_turn_at ?? created_at);
+  return { text: dotted(count(turn_count, "turn"), sort === "cost" ? dollars(totals.cost_cents) : when), echoes: totals.echoes };
 }
 
 function bindKeys(element, search) {
@@ -78,7 +96,7 @@ function bindKeys(element, search) {
   });
   element.addEventListener("keydown", (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (!step) return;
+    if (!step || event.target.matches("select")) return;
     event.preventDefault();
     const stops = [search, ...element.querySelectorAll("li a")];
     stops[stops.indexOf(event.target) + step]?.focus();

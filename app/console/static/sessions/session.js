@@ -3,18 +3,23 @@
 import { contextView } from "../context/context.js";
 import { chatBox } from "../conversation/chat.js";
 import { conversationView } from "../conversation/conversation.js";
-import { addressOf, visit } from "../lib/address.js";
+import { addressOf, addressOfTurn, visit } from "../lib/address.js";
 import { onApiError, sessionApi } from "../lib/api.js";
 import { form, h } from "../lib/dom.js";
 import { count, dollars, dotted } from "../lib/format.js";
 import { reportFailure } from "../lib/notices.js";
 import { oneAtATime } from "../lib/timing.js";
+import { sessionPolicyButton } from "../overview/policy.js";
 import { exportButton } from "./export.js";
 import { forgetControls } from "./forget.js";
+import { sessionToolbar } from "./toolbar.js";
 
-export function sessionView(id, server, refreshOverview) {
-  const api = sessionApi(id);
-  let shownMark, shownState;
+/** Without `threadId`, it shows the thread that holds the session's head. */
+export function sessionView(id, threadId, server, refreshFrame) {
+  let shownMark, shownState, shownThreadId;
+  // A turn of the thread on show is reached without building the view again.
+  const inPlace = (turn) => (turn.thread_id === shownThreadId ? { ...turn, thread_id: threadId } : turn);
+  const api = { ...sessionApi(id), threadId, addressOf: (turn) => addressOfTurn(inPlace(turn)) };
 
   const refresh = oneAtATime(async () => {
     const state = await api.get("").catch(onApiError(nullIfUnknown));
@@ -23,19 +28,23 @@ export function sessionView(id, server, refreshOverview) {
     forget.draw(state);
     const mark = changeMark(state);
     if (mark === shownMark) return;
-    context.refresh();
-    await conversation.refresh(Boolean(shownState) && hasLostOrRegainedTurns(shownState, state));
+    const excerpt = await conversation.refresh(Boolean(shownState) && hasLostOrRegainedTurns(shownState, state));
+    shownThreadId = excerpt.thread_id;
+    context.refresh(excerpt);
+    if (chat) chat.hidden = Boolean(threadId) && excerpt.tip_id !== state?.head_id;
+    if (state) conversation.markEvents(await toolbar.refresh(state, excerpt.thread_id));
     [shownMark, shownState] = [mark, state];
   });
 
   function changed() {
     shownMark = undefined;
-    return Promise.all([refresh(), refreshOverview()]);
+    return Promise.all([refresh(), refreshFrame()]);
   }
 
+  /** After a reload or Back, the turn that the reader had scrolled to comes before the address's. */
   function goTo(turnNumber) {
     showPane(false);
-    Promise.all([conversation.goTo(turnNumber), refresh()]).catch(reportFailure);
+    Promise.all([conversation.goTo(history.state?.turnInView ?? turnNumber), refresh()]).catch(reportFailure);
   }
 
   function showPane(isContext) {
@@ -47,28 +56,27 @@ export function sessionView(id, server, refreshOverview) {
   const context = contextView(api, conversation.markParts);
   const forget = forgetControls(api, changed);
   const facts = h("p.facts", "Loading…");
-  const actions = h("div.actions", { hidden: true }, goToForm(id), exportButton(api), forget.button);
+  const toolbar = sessionToolbar(api);
+  const chat = server.has_upstream && chatBox(api, conversation, changed);
+  const buttons = [toolbar.nextEcho, sessionPolicyButton(api, changed), exportButton(api), forget.button];
+  const actions = h("div.actions", { hidden: true }, toolbar.threads, goToForm(api), buttons);
+  const title = h("div.title", h("h1", h("bdi", id)), h("div.actions", facts, toolbar.users));
   const tabs = ["Conversation", "Next prompt"].map((name, index) =>
     h("button", { onclick: () => showPane(Boolean(index)) }, name),
   );
   const panes = h(
     "div.panes",
-    h(
-      "section.conversation",
-      { ariaLabel: "Conversation" },
-      conversation.element,
-      server.has_upstream && chatBox(api, conversation, changed),
-    ),
+    h("section.conversation", { ariaLabel: "Conversation" }, conversation.element, chat),
     context.element,
   );
   const element = h(
     "div.session",
-    h("header", h("a.back", { href: "#" }, "‹ Sessions"), h("div.title", h("h1", h("bdi", id)), facts), actions),
+    h("header", h("a.back", { href: "#" }, "‹ Sessions"), title, actions),
     forget.banner,
     h("div.tabs", tabs),
     panes,
   );
-  return { id, element, refresh, goTo };
+  return { title: id, element, refresh, goTo };
 }
 
 function nullIfUnknown(error) {
@@ -78,7 +86,7 @@ function nullIfUnknown(error) {
 
 /** Differs whenever the conversation or its prompt may have. */
 function changeMark(state) {
-  return JSON.stringify(state && [state.version, state.open_turn_id, state.summary, state.pending_jobs === 0]);
+  return JSON.stringify(state && [state.version, state.open_turn_id, state.totals, state.summary, state.pending_jobs === 0]);
 }
 
 function hasLostOrRegainedTurns(before, after) {
@@ -98,8 +106,8 @@ function describe({ turn_count, totals, archived, waiting, parked_jobs }) {
   );
 }
 
-function goToForm(id) {
+function goToForm({ id, threadId }) {
   const label = "Go to turn";
   const input = h("input", { type: "number", min: 1, max: 999_999_999, placeholder: label, ariaLabel: label });
-  return form("form.go-to", () => visit(addressOf(id, input.valueAsNumber)), input);
+  return form("form.go-to", () => visit(addressOf({ session: id, thread: threadId, turn: input.valueAsNumber })), input);
 }

@@ -1,22 +1,8 @@
-// What stands in place of a session.
+// What an empty server shows.
 
-import { h, redrawn } from "../lib/dom.js";
+import { h } from "../lib/dom.js";
 
-export function welcomeView(server) {
-  const element = h("div.centred");
-  return { element, draw: redrawn(element, (isUsed) => (isUsed ? pickOne() : firstSteps(server))) };
-}
-
-function pickOne() {
-  return h(
-    "div.empty",
-    h("h1", "Pick a session"),
-    h("p", "See what was said, where the agent repeated itself, and what its next prompt holds."),
-    h("p.note", "Press ", h("kbd", "/"), " to search."),
-  );
-}
-
-function firstSteps(server) {
+export function firstSteps(server) {
   const command = [
     `curl ${new URL("api/sessions/first/turns", location.href)}`,
     server.has_keys && `-H "Authorization: Bearer $KEY"`,

@@ -1,0 +1,91 @@
+// The API's reference, drawn from its OpenAPI document. Each example can be sent.
+
+import { randomId } from "../lib/api.js";
+import { disclosure, field, fill, form, h } from "../lib/dom.js";
+
+const LONGEST_RESPONSE = 20_000;
+const spec = await (await fetch("openapi.json")).json();
+const key = h("input", { type: "password", autocomplete: "off", placeholder: "Only if the server has keys" });
+// What a response names is offered to the next request, such as a turn that was just opened.
+const known = { sid: `example-${randomId(2)}`, uid: "ada", name: "list_context" };
+
+const resolved = (schema = {}) => (schema.$ref ? resolved(spec.components.schemas[schema.$ref.split("/").at(-1)]) : schema);
+
+function typeOf(given) {
+  const schema = resolved(given);
+  const options = schema.enum ?? ("const" in schema && [schema.const]);
+  if (options) return options.map((option) => JSON.stringify(option)).join(" | ");
+  if (schema.anyOf) return schema.anyOf.filter(({ type }) => type !== "null").map(typeOf).join(" | ");
+  return schema.type === "array" ? `${typeOf(schema.items)}[]` : (schema.type ?? "any");
+}
+
+function fieldTable(title, given) {
+  const { properties, required = [] } = resolved(resolved(given).anyOf?.[0] ?? given);
+  const row = ([name, schema]) => {
+    const standard = schema.default == null ? "" : ` Default: ${JSON.stringify(schema.default)}.`;
+    return h("tr", h("th", h("code", name), required.includes(name) && " *"), h("td", h("code", typeOf(schema))), h("td", (schema.description ?? "") + standard));
+  };
+  return properties && [h("h3", title), h("table", h("tbody", Object.entries(properties).map(row)))];
+}
+
+function operationView(method, path, operation) {
+  const [type, body] = Object.entries(operation.requestBody?.content ?? {})[0] ?? [];
+  const success = Object.entries(operation.responses).find(([status]) => status.startsWith("2"))?.[1];
+  return [
+    operation.description && h("p", operation.description),
+    fieldTable("Request", body?.schema),
+    fieldTable("Response", success?.content?.["application/json"]?.schema),
+    h("h3", "Try it"),
+    tryForm(method, path, operation.parameters ?? [], type, body?.example),
+  ];
+}
+
+function tryForm(method, path, parameters, type, example) {
+  const inputs = parameters.map((parameter) => {
+    const value = parameter.name === "Idempotency-Key" ? randomId(4) : parameter.in === "path" ? (known[parameter.name] ?? "") : "";
+    return { ...parameter, input: h("input", { value, required: parameter.required, placeholder: typeOf(parameter.schema), title: parameter.description ?? "" }) };
+  });
+  const body = type && h("textarea.code", { value: typeof example === "string" ? example : JSON.stringify(example, null, 2), spellcheck: false });
+  const result = h("div", { role: "status" });
+  const given = (place) => inputs.filter((each) => each.in === place && each.input.value).map(({ name, input }) => [name, input.value]);
+
+  async function send() {
+    const address = given("path").reduce((url, [name, value]) => url.replace(`{${name}}`, encodeURIComponent(value)), path);
+    const headers = [...given("header"), ...(type ? [["Content-Type", type]] : []), ...(key.value ? [["Authorization", `Bearer ${key.value.trim()}`]] : [])];
+    const response = await fetch(`.${address}?${new URLSearchParams(given("query"))}`, { method, headers, body: body?.value });
+    const answer = await response.text();
+    fill(result, h("p", h("strong", `${response.status} ${response.statusText}`)), h("pre", readable(answer).slice(0, LONGEST_RESPONSE)));
+  }
+
+  const submit = () => send().catch((error) => fill(result, h("p.banner.bad", error.message)));
+  const fields = h("div.fields", inputs.map(({ name, input }) => field(name, input)));
+  return form("form", submit, fields, body && field("Body", body), h("div.actions", h("button.primary", "Send")), result);
+}
+
+function readable(answer) {
+  try {
+    const value = JSON.parse(answer);
+    if (value?.turn_number) known.turn_id = value.id;
+    return JSON.stringify(value, null, 2);
+  } catch {
+    return answer;
+  }
+}
+
+const operations = Object.entries(spec.paths).flatMap(([path, methods]) =>
+  Object.entries(methods).map(([method, operation]) => ({ method: method.toUpperCase(), path, operation })),
+);
+const section = ([tag, tagged]) =>
+  h(
+    "section.card",
+    h("h2", tag),
+    tagged.map(({ method, path, operation }) =>
+      disclosure("details.operation", [h("span.tag", method), h("code", path), h("span.note", operation.summary)], () => operationView(method, path, operation)),
+    ),
+  );
+fill(
+  document.getElementById("main"),
+  h("header", h("div.title", h("h1", `${spec.info.title} API`), h("p.facts", `${spec.info.summary} `, h("a", { href: "openapi.json" }, "openapi.json"))), field("API key", key)),
+  h("p.note", "What you send from here really runs. Record a turn first: the other examples use its session."),
+  Object.entries(Object.groupBy(operations, ({ operation }) => operation.tags?.[0] ?? "Other")).map(section),
+);

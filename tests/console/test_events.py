@@ -1,0 +1,82 @@
+"""From the overview to an event, its discarded draft, an allowance and the policy."""
+
+from uuid import uuid4
+
+from playwright.async_api import expect
+
+from tests.console.pages import button, prompt_pane, turn_card
+from tests.support.sessions import ok
+
+FRESH = "I will send a technician tomorrow morning."
+
+
+async def say_twice(session, upstream, **headers):
+    """The model's second reply repeats its first. Returns that text, which no other test allows."""
+    reply = f"Please restart router {uuid4().int % 10**9} and wait two minutes before you try again."
+    model, messages = upstream.model(reply, reply, FRESH), []
+    for text in ("My internet is down.", "That did not help."):
+        messages.append({"role": "user", "content": text})
+        body = {"model": model.name, "messages": messages}
+        answer = await session.http.post(f"{session.path}/v1/chat/completions", json=body, headers=headers)
+        messages.append(ok(answer)["choices"][0]["message"])
+    return reply
+
+
+async def test_an_event_shows_its_draft_and_can_be_allowed_and_taken_back(page, api, session, upstream):
+    reply = await say_twice(session, upstream)
+    await page.goto(api.url)
+    await expect(page.get_by_role("img", name="Echoes by kind")).to_be_visible()
+    await page.locator("section", has_text="Latest events").get_by_role("link", name=session.id).click()
+    await expect(page.get_by_role("heading", name="Exact echo: regenerated")).to_be_visible()
+    await expect(page.get_by_role("figure").locator("p")).to_have_text([reply, FRESH])
+
+    async def verdict():
+        await session.record("Hello?", reply)
+        return await session.echo_check(input="Still nothing.", output=reply)
+
+    await button(page, "Fine, allow it").click()
+    await expect(page.get_by_role("main").get_by_text("Allowed", exact=True)).to_be_visible()
+    assert (await verdict())["excused"] == "allowed"
+    await page.get_by_role("link", name="Policy").click()
+    await button(page, "Take back").first.click()
+    await expect(page.get_by_text("It is flagged again.")).to_be_visible()
+    assert (await verdict())["is_echo"]
+
+
+async def test_an_observed_echo_says_what_enforce_would_have_done(page, show, session, upstream):
+    await say_twice(session, upstream, **{"X-Mode": "observe"})
+    await show(session)
+    await expect(prompt_pane(page)).to_contain_text("sent the client's last request unchanged")
+    await button(page, "Next echo").click()
+    await expect(turn_card(page, 2)).to_be_focused()
+    await turn_card(page, 2).get_by_role("link", name="Review").click()
+    await expect(page.get_by_role("main")).to_contain_text("Antiecho would have asked the model again.")
+
+
+async def test_a_policy_is_edited_and_a_bad_value_is_explained(page, show, session):
+    await session.record("Hello?", FRESH)
+    await show(session)
+    await button(page, "Policy").click()
+    await page.get_by_label("max_steps").fill("many")
+    await button(page, "Save").click()
+    await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("max_steps")
+    await page.get_by_label("max_steps").fill("40")
+    await page.get_by_label("Near echo").select_option("flag")
+    await button(page, "Save").click()
+    await expect(page.get_by_role("dialog")).to_have_count(0)
+    policy = (await session.state())["policy"]
+    assert (policy["max_steps"], policy["actions"]["near"]) == (40, "flag")
+
+
+async def test_a_user_is_searched_and_erased(page, show, session):
+    user = f"+47 {uuid4().int % 10**8}"
+    await session.record("My locker is number 4471.", "Noted.", user_id=user)
+    await show(session)
+    await page.get_by_role("link", name=f"User {user}").click()
+    await page.get_by_label("Search what was said").fill("locker")
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".passage")).to_contain_text("4471")
+    await button(page, "Erase").click()
+    await button(page.get_by_role("dialog"), "Erase").click()
+    await expect(page.get_by_text("The user is erased.")).to_be_visible()
+    assert (await session.get()).status_code == 404
