@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from app.offload import run_sized
+from app.storage.branch import Body
 from app.storage.history import DEEPEST, History
 from app.storage.repositories import branches
 from app.storage.repositories.sessions import SessionRef, ThreadOf
@@ -73,11 +74,12 @@ class Entry(TypedDict):
 
 
 class Excerpt(TypedDict):
-    """`last_prompt` says what the gateway sent for the thread's newest turn, if that was its turn."""
+    """`last_prompt` says what the gateway sent for the thread's newest turn, if that came through it."""
 
     thread_id: str
     tip_id: str | None
     last_prompt: dict[str, Any] | None
+    has_ignored: bool
     entries: list[Entry]
     has_earlier: bool
     has_later: bool
@@ -117,14 +119,20 @@ async def read_excerpt(history: History, ref: SessionRef, wanted: ExcerptRange) 
     return {
         "thread_id": str(session.thread_id),
         "tip_id": str(tip.id) if tip else None,
-        "last_prompt": next(
-            (body.details.get("gateway", {}).get("prompt") for body in newest.values()), None
-        ),
+        "last_prompt": next(map(_prompt_of, newest.values()), None),
+        "has_ignored": bool(session.branch.ignored),
         "entries": entries,
         "has_earlier": has_earlier,
         "has_later": has_later,
         "forks_at_end": [] if has_later else forks.get(head_id, []),
     }
+
+
+def _prompt_of(body: Body) -> dict[str, Any] | None:
+    kept = body.details.get("gateway", {})
+    if "prompt" not in kept:
+        return None
+    return {**kept["prompt"], "attempts": kept["attempts"], "model": body.details.get("model")}
 
 
 async def read_fork(history: History, ref: SessionRef, tip_id: UUID) -> list[dict[str, Any]]:

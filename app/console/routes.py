@@ -61,6 +61,7 @@ def asset_response(request: Request, name: str) -> Response:
 class ServerJson(TypedDict):
     tenant: str
     has_keys: bool
+    is_admin: bool
     has_upstream: bool
 
 
@@ -85,6 +86,7 @@ async def describe_server(request: Request) -> ServerJson:
     return {
         "tenant": caller.tenant,
         "has_keys": not caller.is_open_mode,
+        "is_admin": caller.is_admin,
         "has_upstream": services_of(request).settings.upstream_url is not None,
     }
 

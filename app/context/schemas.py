@@ -130,6 +130,7 @@ class Report:
 
 
 _REPORT = TypeAdapter(Report)
+_CUTS = {"summary_through_turn", "tokens_before", "images_removed", "truncated_messages", "reasoning_dropped"}
 
 
 @dataclass(slots=True)
@@ -141,6 +142,15 @@ class Context:
     max_tokens: int
     report: Report
     is_unchanged: bool = False  # the messages are exactly those of a gateway request
+
+    def figures(self) -> dict[str, Any]:
+        """Its size and its cuts, with no text. `fixed_tokens` are those of the system prompt and tools."""
+        figures = {"is_unchanged": self.is_unchanged, "tokens": self.tokens, "max_tokens": self.max_tokens}
+        if self.is_unchanged:
+            return figures
+        history = sum(source.tokens for source in self.report.sources if source.part != "system")
+        cuts = _REPORT.dump_python(self.report, include=_CUTS, exclude_defaults=True)
+        return figures | {"fixed_tokens": self.tokens - history if history else 0, "report": cuts}
 
     def to_json(self) -> ContextJson:
         return {

@@ -85,6 +85,8 @@ class StatsItem(TypedDict):
     regenerated: int
     stopped: int
     rejected: int
+    would_regenerate: int
+    would_stop: int
     replays: int
     tokens_saved: int
     cost_cents: float

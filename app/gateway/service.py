@@ -185,7 +185,10 @@ class GatewayCall:
             if (overflow := overflow_in(refusal)) and not self._request.fields.is_chained:
                 budget = await self._rules.budget_after(overflow, prompt)
                 with suppress(BudgetTooSmall):
-                    return await self._call(await self._next_prompt(budget, decision, earlier))
+                    fitted = await self._next_prompt(budget, decision, earlier)
+                    if earlier is None:
+                        self._turn.opened.context = fitted
+                    return await self._call(fitted)
             return None
 
         try:
@@ -201,8 +204,6 @@ class GatewayCall:
     async def _call(self, prompt: Context) -> Draft:
         if not (prompt.messages or prompt.is_unchanged):
             raise NothingToAnswer
-        if self._attempts == 1:
-            self._turn.note_prompt(prompt)
         if self._request.fields.is_streamed and not self._rules.only_observes:
             await self._guard_stream(prompt)
         return await self._calls.with_prompt(None if prompt.is_unchanged else prompt.messages)

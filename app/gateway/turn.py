@@ -68,7 +68,6 @@ class GatewayTurn:
         self._request = request
         self._seen: Session | None = None  # as `find` read it, until a write has been tried
         self.stored: TurnResult | None = None
-        self._prompt_facts: Json = {"history": request.options.history, "is_unchanged": True}
 
     @property
     def opened(self) -> TurnResult:
@@ -117,15 +116,6 @@ class GatewayTurn:
             max_tokens=budget,
         )
 
-    def note_prompt(self, prompt: Context) -> None:
-        """For the console, which shows what was really sent."""
-        self._prompt_facts |= {
-            "is_unchanged": prompt.is_unchanged,
-            "tokens": prompt.tokens,
-            "max_tokens": prompt.max_tokens,
-            "model": self._request.fields.model,
-        }
-
     async def branch(self) -> Branch:
         """The turns that the open one follows."""
         session, row = self.opened.session, self.opened.row
@@ -158,7 +148,7 @@ class GatewayTurn:
 
     async def complete(self, reply: Reply, drafted: Drafted, attempts: int, done: Intervention) -> None:
         """The reply is paid for, so it waits out a short outage of the database."""
-        kept: Json = {**self._to_keep(reply), "attempts": attempts, "prompt": self._prompt_facts}
+        kept: Json = {**self._to_keep(reply), "attempts": attempts, "prompt": self._prompt_facts(done)}
         if drafted.stopped:
             kept["stopped"] = drafted.stopped.kind
         elif done.cap and done.is_capped:
@@ -226,6 +216,12 @@ class GatewayTurn:
         facts = {"repeats": repeats, "held_as": reply.held_as, "is_partial": reply.is_partial}
         envelope = reply.envelope | dict.fromkeys(repeats)
         return {"reply": envelope} | {name: value for name, value in facts.items() if value}
+
+    def _prompt_facts(self, done: Intervention) -> Json:
+        """Figures about the first draft's prompt, from which the console says what was really sent."""
+        request, prompt = self._request, self.stored and self.stored.context
+        facts = {"history": request.options.history, "is_chained": request.fields.is_chained}
+        return facts | {"is_observed": done.is_observed} | (prompt.figures() if prompt else {})
 
     def _kept(self) -> Json:
         return self.opened.body.details.get(_DETAIL) or {}

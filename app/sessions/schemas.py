@@ -1,7 +1,7 @@
 from typing import Annotated, Any, Self
 from uuid import UUID
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 from typing_extensions import TypedDict
 
 from app.memory.summaries.service import SummaryJson
@@ -30,6 +30,18 @@ class SessionQuery(SortedPaging):
     user_id: Name | None = Field(None, description="Only sessions with a turn of this user.")
     has_echo: bool | None = Field(None, description="Whether an echo was caught in it, delivered or not.")
     sort: Sort | None = Field(None, description="Highest first. Default: by creation, in `order`.")
+
+
+class UserItem(TypedDict):
+    user_id: str
+    session_count: int
+    last_turn_at: str
+
+
+class UserQuery(BaseModel):
+    search: str = Field("", max_length=255, pattern=r"^[^\x00]*$", description="Part of a user's id.")
+    limit: int = Field(100, ge=1, le=1000)
+    after: Name | None = Field(None, description="The `next` of the page before.")
 
 
 class PolicyPatch(RequestModel):

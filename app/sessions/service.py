@@ -7,14 +7,23 @@ from pydantic import ValidationError
 from app.errors import InvalidRequest, describe_invalid
 from app.memory.summaries.service import current_summary
 from app.policy import Policy
-from app.sessions.schemas import PolicyJson, SessionItem, SessionJson, SessionQuery
+from app.sessions.schemas import PolicyJson, SessionItem, SessionJson, SessionQuery, UserItem, UserQuery
 from app.storage.database import Connection
 from app.storage.history import History
 from app.storage.paging import Page
-from app.storage.repositories import overviews
+from app.storage.repositories import overviews, users
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue
 from app.storage.repositories.sessions import Session, SessionRef
 from app.turns.reading import timestamp
+
+
+async def list_users(history: History, tenant: str, query: UserQuery) -> Page[UserItem]:
+    rows = await users.list_users(history.database, tenant, query.after or "", query.search, query.limit + 1)
+    items = [
+        UserItem(user_id=user_id, session_count=session_count, last_turn_at=timestamp(last_turn_at))
+        for user_id, session_count, last_turn_at in rows[: query.limit]
+    ]
+    return {"items": items, "next": items[-1]["user_id"] if len(rows) > query.limit else None}
 
 
 async def get_session(history: History, ref: SessionRef) -> SessionJson:

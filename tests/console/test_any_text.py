@@ -16,12 +16,12 @@ PIXEL = (
 async def test_markup_and_control_characters_stay_text(page, api, session):
     session = SessionClient(session.http, f"{MARKUP} ?#%2e&turn=9+שלום {session.id}")
     reply = f"{MARKUP} is what you asked me to repeat back to you."
-    await session.record("a\x00b\ud800c\x1b[0m", reply, model=MARKUP)
+    await session.record("a\x00b\ud800c\x1b", reply, model=MARKUP)
     await session.record("مرحبا بالعالم", reply)
     await page.goto(api.url)
     await page.get_by_role("link", name=session.id).click()
     await expect(page.get_by_role("heading", level=1)).to_have_text(session.id)
-    await expect(turn_card(page, 1).locator(".text")).to_have_text(["a␀b\ufffdc␛[0m", reply])
+    await expect(turn_card(page, 1).locator(".text")).to_have_text(["a␀b\ufffdc␛", reply])
     await expect(turn_card(page, 2).get_by_role("figure").locator("p")).to_have_text([reply, reply])
     await expect(page.get_by_text("مرحبا بالعالم")).to_have_css("direction", "rtl")
     await expect(page.locator("#workspace :is(img, b)")).to_have_count(0)

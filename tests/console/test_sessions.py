@@ -112,6 +112,6 @@ async def test_a_narrow_screen_shows_one_pane_at_a_time(page, show, session):
     await expect(turn_card(page, 2)).to_be_hidden()
     assert not await scrolls_sideways(page)
 
-    await page.get_by_role("link", name="Sessions").click()
+    await page.get_by_role("link", name="‹ Sessions").click()
     await expect(page.get_by_label("Search sessions")).to_be_visible()
     assert not await scrolls_sideways(page)

@@ -11,13 +11,21 @@ import { eventView } from "./overview/events.js";
 import { overviewView } from "./overview/overview.js";
 import { policyView } from "./overview/policy.js";
 import { totalsView } from "./overview/totals.js";
-import { userView } from "./overview/user.js";
+import { usersView, userView } from "./overview/user.js";
 import { sessionList } from "./sessions/list.js";
 import { sessionView } from "./sessions/session.js";
 
 const REFRESH_MILLISECONDS = 5000;
 const byId = (id) => document.getElementById(id);
 const totals = totalsView(byId("totals"));
+const tab = (selector, label, name) => h(selector, { href: addressOf({ view: name }) }, label);
+const tabs = {
+  sessions: tab("a.narrow-only", "Sessions", "sessions"),
+  overview: tab("a", "Overview", "overview"),
+  users: tab("a", "Users", "users"),
+  policy: tab("a", "Policy", "policy"),
+};
+const lists = {}; // kept, so that Back finds their filters and their place as they were
 let server, list, view, viewKey;
 
 async function start() {
@@ -25,8 +33,7 @@ async function start() {
   list = sessionList(byId("sessions"), server);
   fill(
     byId("account"),
-    h("a", { href: addressOf({ view: "overview" }) }, "Overview"),
-    h("a", { href: addressOf({ view: "policy" }) }, "Policy"),
+    Object.values(tabs),
     // In a tab of its own, which gets no copy of the key.
     h("a", { href: "docs", target: "_blank", rel: "noopener" }, "API"),
     server.has_keys && [h("bdi.tenant", server.tenant), h("button", { onclick: () => useKey(null) }, "Sign out")],
@@ -38,7 +45,7 @@ async function start() {
     showAddress();
     if (view === before) return;
     byId("main").focus();
-    if (!view.goTo) view.refresh?.().catch(reportFailure);
+    if (!view.goTo) Promise.all([view.refresh?.(), refreshFrame()]).catch(reportFailure);
   });
 }
 
@@ -46,13 +53,17 @@ function showAddress() {
   const address = currentAddress();
   const key = addressOf({ ...address, turn: null });
   if (key !== viewKey) {
+    if (view) view.top = view.element.scrollTop;
     [view, viewKey] = [viewAt(address), key];
     fill(byId("main"), view.element);
   }
+  const section = address.session ? "sessions" : address.user ? "users" : (address.view ?? "overview");
+  for (const [name, link] of Object.entries(tabs)) link.ariaCurrent = name === section ? "page" : null;
   document.title = `${view.title} · Antiecho`;
-  byId("workspace").classList.toggle("has-page", key !== "#");
+  byId("workspace").classList.toggle("has-page", address.view !== "sessions");
   byId("workspace").classList.toggle("in-session", Boolean(address.session));
   list.select(address.session);
+  view.element.scrollTop = view.top ?? 0;
   view.goTo?.(address.turn);
 }
 
@@ -60,13 +71,13 @@ function viewAt({ session, thread, event, user, view: name }) {
   if (session) return sessionView(session, thread, server, refreshFrame);
   if (event) return eventView(event);
   if (user) return userView(user);
-  return name === "policy" ? policyView() : overviewView(server);
+  if (name === "policy") return policyView(server);
+  return name === "users" ? (lists.users ??= usersView()) : (lists.overview ??= overviewView(server));
 }
 
 async function refreshFrame() {
   const [sums] = await Promise.all([get("api/totals"), list.refresh()]);
   totals.draw(sums);
-  byId("workspace").classList.toggle("unused", sums.sessions === 0);
 }
 
 async function refresh() {

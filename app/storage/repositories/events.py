@@ -21,6 +21,8 @@ _COUNT = count_sql(
     kind="kind",
     echoes="sign * (type = 'echo')::int",
     **{action: f"sign * (action = '{action}')::int" for action in ("regenerated", "stopped", "rejected")},
+    would_regenerate="sign * (would_have = 'regenerate' IS TRUE)::int",
+    would_stop="sign * (would_have = 'stop' IS TRUE)::int",
 )
 _SAVE = f"""
     WITH earlier AS (SELECT * FROM events WHERE conversation_id = $1 AND key = $2 AND type = $3),

@@ -9,7 +9,10 @@ from typing import Literal, NamedTuple
 
 from app.storage.database import Executor
 
-_COUNTS = ("turns", "echoes", "regenerated", "stopped", "rejected", "replays", "tokens_saved", "cost_cents")
+_COUNTS = (
+    *("turns", "echoes", "regenerated", "stopped", "rejected", "would_regenerate", "would_stop"),
+    *("replays", "tokens_saved", "cost_cents"),
+)
 _SUMS = ", ".join(f"sum({name}) AS {name}" for name in _COUNTS)
 _MERGED_AT_ONCE = 100_000
 _MERGE = f"""
@@ -35,6 +38,7 @@ _BUCKETS = f"""
     SELECT start, sums.* FROM bucket, LATERAL (
         SELECT coalesce(jsonb_object_agg(kind, echoes) FILTER (WHERE echoes > 0), jsonb_build_object()),
             sum(turns)::bigint, sum(regenerated)::bigint, sum(stopped)::bigint, sum(rejected)::bigint,
+            sum(would_regenerate)::bigint, sum(would_stop)::bigint,
             sum(replays)::bigint, sum(tokens_saved)::bigint, sum(cost_cents)
         FROM (
             SELECT kind, {_SUMS} FROM statistics
@@ -56,6 +60,8 @@ class Counts(NamedTuple):
     regenerated: int
     stopped: int
     rejected: int
+    would_regenerate: int
+    would_stop: int
     replays: int
     tokens_saved: int
     cost_cents: float

@@ -5,6 +5,7 @@ unless no user has spoken yet. A turn counts from when it is opened until it is 
 digest of the owner in `former_owner`, so that a session that was emptied is still found to be theirs.
 """
 
+from datetime import datetime
 from typing import Literal, NamedTuple
 from uuid import UUID
 
@@ -27,6 +28,12 @@ _IS_KNOWN = """
         SELECT FROM conversation_turns t JOIN conversations c ON c.id = t.conversation_id
         WHERE c.tenant = $1 AND t.user_id = $2
     )
+"""
+_USERS = """
+    SELECT user_id, count(DISTINCT c.id) FILTER (WHERE forget_id IS NULL), max(t.created_at)
+    FROM conversation_turns t JOIN conversations c ON c.id = t.conversation_id
+    WHERE tenant = $1 AND user_id > $2 AND strpos(lower(user_id), lower($3)) > 0
+    GROUP BY user_id ORDER BY user_id LIMIT $4
 """
 _TURNS = "conversation_turns WHERE conversation_id = c.id"
 _WITH_TRACES = f"""
@@ -77,6 +84,12 @@ class Author(NamedTuple):
     is_tool_step: bool
 
 
+class User(NamedTuple):
+    user_id: str
+    session_count: int
+    last_turn_at: datetime
+
+
 def note_owner_sql(user_id: str, has_user_message: str) -> str:
     """The assignments with which a stored turn keeps its conversation's owner right."""
     shares = f"({user_id}::text IS NULL OR {user_id} <> coalesce(owner_id, {user_id}))"
@@ -97,6 +110,11 @@ async def require_user(executor: Executor, tenant: str, user_id: str) -> None:
     """A user is known from their first turn until their last is erased."""
     if not await executor.fetchval(_IS_KNOWN, tenant, user_id):
         raise UserNotFound
+
+
+async def list_users(executor: Executor, tenant: str, after: str, search: str, limit: int) -> list[User]:
+    """By id. One whose turns are all forgotten is listed too, as they can still be erased."""
+    return [User(*row) for row in await executor.fetch(_USERS, tenant, after, search, limit)]
 
 
 async def sessions_with_traces(executor: Executor, tenant: str, user_id: str) -> list[int]:

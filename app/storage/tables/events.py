@@ -99,6 +99,8 @@ class Statistic(SQLModel, table=True):
     regenerated: int = column(sa.Integer, default="0")
     stopped: int = column(sa.Integer, default="0")
     rejected: int = column(sa.Integer, default="0")
+    would_regenerate: int = column(sa.Integer, default="0")
+    would_stop: int = column(sa.Integer, default="0")
     replays: int = column(sa.Integer, default="0")
     tokens_saved: int = column(sa.BigInteger, default="0")
     cost_cents: float = column(sa.Double, default="0")

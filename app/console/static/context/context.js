@@ -4,9 +4,10 @@ import { onApiError } from "../lib/api.js";
 import { field, fill, h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { debounced, oneAtATime } from "../lib/timing.js";
-import { partOfTurn, promptView } from "./prompt.js";
+import { cutsView, partOfTurn, promptView } from "./prompt.js";
 
 const LARGEST_BUDGET = 10_000_000;
+const RESERVED_TOKENS_SHOWN = 10; // fewer are only the framing of a request
 
 export function contextView(api, markParts) {
   let isWanted = false;
@@ -18,16 +19,20 @@ export function contextView(api, markParts) {
     isWanted = false;
     if (!budget.validity.valid) return showError(`A budget is a whole number from 1 to ${number(LARGEST_BUDGET)}.`);
     const last = excerpt.last_prompt;
-    fill(gateway, last && gatewayNote(last));
-    if (last?.is_unchanged && !(budget.value || system.value || message.value)) return showUnchanged();
+    const goesUnchanged = last && wentUnchanged(last) && (last.is_observed || last.is_chained || !excerpt.has_ignored);
+    fill(gateway, last && lastRequestView(last));
+    if (goesUnchanged && !(budget.value || system.value || message.value)) return showUnchanged(last);
+    const setAside = system.value ? 0 : (last?.fixed_tokens ?? 0);
+    fill(reserved, setAside > RESERVED_TOKENS_SHOWN && `The client's system prompt and tools are not stored. Their ${number(setAside)} tokens come off the budget.`);
+    const whole = budget.valueAsNumber || last?.max_tokens || (last ? LARGEST_BUDGET : undefined);
     const request = {
-      max_tokens: budget.valueAsNumber || last?.max_tokens,
+      max_tokens: whole && Math.max(whole - setAside, 1),
       model: last?.model ?? undefined,
       turn_id: api.threadId ? (excerpt.tip_id ?? undefined) : undefined,
       system: system.value || undefined,
       input: message.value || undefined,
     };
-    await api.post("/context", request).then(show, onApiError(explain));
+    await api.post("/context?preview=true", request).then((prompt) => show(prompt, setAside), onApiError((error) => explain(error, setAside)));
   });
 
   function rebuild() {
@@ -35,11 +40,12 @@ export function contextView(api, markParts) {
     build();
   }
 
-  function showUnchanged() {
+  function showUnchanged(last) {
     drawn = null;
     budget.placeholder = "";
-    markParts(() => "window");
-    fill(result, h("p.note", "Set a budget to see what compaction would make of it."));
+    markParts(() => null);
+    fill(reserved);
+    fill(result, h("p", whyUnchanged(last)), h("p.note", "Set a budget to see what compaction would make of it."));
   }
 
   function refresh(shown) {
@@ -47,8 +53,8 @@ export function contextView(api, markParts) {
     rebuild();
   }
 
-  function show(prompt) {
-    budget.placeholder = prompt.max_tokens;
+  function show(prompt, setAside) {
+    budget.placeholder = prompt.max_tokens + setAside;
     if (document.activeElement !== slider) slider.value = Math.log10(prompt.max_tokens);
     slider.ariaValueText = `${number(prompt.max_tokens)} tokens`;
     markParts(partOfTurn(prompt.report));
@@ -57,13 +63,13 @@ export function contextView(api, markParts) {
     drawn = json;
   }
 
-  function explain({ message: detail, problem: { required_tokens: required } }) {
+  function explain({ message: detail, problem: { required_tokens: required } }, setAside) {
     const onclick = () => {
-      if (required) budget.value = required;
+      if (required) budget.value = required + setAside;
       budget.focus();
       rebuild();
     };
-    showError(detail, h("button", { onclick }, required ? `Use ${number(required)}` : "Try again"));
+    showError(detail, h("button", { onclick }, required ? `Use ${number(required + setAside)}` : "Try again"));
   }
 
   function showError(...content) {
@@ -83,27 +89,39 @@ export function contextView(api, markParts) {
   const slider = h("input", { type: "range", min: 2, max: 5.3, step: 0.05, ariaLabel: "Scale", oninput: slide });
   const system = h("textarea", { rows: 1, dir: "auto", placeholder: "Never stored, never cut", oninput });
   const message = h("textarea", { rows: 1, dir: "auto", placeholder: "Older turns are recalled for it", oninput });
-  const gateway = h("div");
+  const [gateway, reserved] = [h("div.last-request"), h("p.note")];
   const result = h("div.prompt", h("p.note", "Loading…"));
   const element = h(
     "section.context.scroller",
     { ariaLabel: "Next prompt" },
-    h("h2", "Next prompt"),
     gateway,
+    h("h2", "Next prompt"),
     h("div.budget", field("Budget in tokens", budget), slider),
     field("System prompt", system),
     field("Next message", message),
+    reserved,
     result,
   );
   return { element, refresh };
 }
 
-function gatewayNote({ is_unchanged: isUnchanged, tokens, max_tokens: budget }) {
-  const within = budget && budget < LARGEST_BUDGET ? ` its budget of ${number(budget)} tokens` : " the model's window";
-  return h(
-    "p.banner",
-    isUnchanged
-      ? `The gateway sent the client's last request unchanged, and will while it fits${within}.`
-      : `The gateway built the last prompt: ${number(tokens)} tokens, within${within}. The next is built in the same way.`,
-  );
+const wentUnchanged = (last) => last.is_unchanged ?? true;
+
+function lastRequestView(last) {
+  const { attempts, tokens, max_tokens: budget } = last;
+  const did = attempts === 0 ? "A limit was reached, so no model was called. The gateway would have sent" : "The gateway sent";
+  const of = budget < LARGEST_BUDGET ? `, of a budget of ${number(budget)}` : "";
+  return [
+    h("h2", "Last request"),
+    wentUnchanged(last)
+      ? h("p", `${did} the client's request unchanged${tokens ? `: about ${number(tokens)} tokens${of}` : ""}.`)
+      : [h("p", `${did} a prompt that it built: ${number(tokens)} tokens${of}. It cut:`), cutsView(last, "Nothing for its size.")],
+    attempts > 1 && h("p.note", "The reply was an echo, so it asked again, with advice."),
+  ];
+}
+
+function whyUnchanged({ is_chained: isChained, is_observed: isObserved }) {
+  if (isChained) return "The provider holds this history, so the next request goes to it unchanged too.";
+  if (isObserved) return "In observe, the next request goes to the model unchanged too.";
+  return "The next request goes to the model unchanged too, with all that the client sends, if it fits and holds nothing that is ignored or forgotten.";
 }

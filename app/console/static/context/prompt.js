@@ -14,8 +14,8 @@ export function promptView(prompt, unfolded) {
     h("p.usage", about, h("strong", number(prompt.tokens)), ` of ${number(prompt.max_tokens)} tokens`),
     bar(parts, prompt.max_tokens),
     h("div.parts", parts.map((part) => partView(part, prompt.report, unfolded))),
-    h("h3", "What was cut"),
-    h("ul.cuts", cuts(prompt).map((text) => h("li", text))),
+    h("h3", "What is cut"),
+    cutsView(prompt, "Nothing. All of the history fits."),
   ];
 }
 
@@ -72,15 +72,15 @@ function extent(name, report) {
   return turns && count(turns, "turn");
 }
 
-function cuts({ tokens, report }) {
+export function cutsView({ tokens, report }, otherwise) {
   const saved = report.tokens_before - tokens;
   const share = Math.floor((100 * saved) / report.tokens_before);
   const found = [
     saved > 0 && `${number(saved)} of ${number(report.tokens_before)} tokens (${share}%)`,
-    report.summary_through_turn && `Turns up to ${report.summary_through_turn}, now in the summary`,
+    report.summary_through_turn && `Turns up to ${report.summary_through_turn}, put into the summary`,
     report.truncated_messages && `Part of ${count(report.truncated_messages, "long message")}`,
     report.images_removed && count(report.images_removed, "older image"),
     report.reasoning_dropped && count(report.reasoning_dropped, "reasoning item"),
   ].filter(Boolean);
-  return found.length ? found : ["Nothing. All of the history fits."];
+  return h("ul.cuts", (found.length ? found : [otherwise]).map((text) => h("li", text)));
 }

@@ -59,9 +59,13 @@ export function chatBox(api, conversation, changed) {
 
   /** The gateway goes on when its client hangs up. Erasing the open turn is what ends the model's call. */
   async function stopReply() {
+    if (!unanswered) return;
+    const { text } = unanswered;
     const { open_turn_id: openId } = await api.get("");
+    // The message may still be waiting behind an agent's turn, which is not ours to end.
+    const isOurs = openId && (await api.turn(openId)).input.at(-1)?.content === text;
     running.abort();
-    if (openId) await write("DELETE", `${api.path}/turns/${openId}`);
+    if (isOurs) await write("DELETE", `${api.path}/turns/${openId}`);
     await changed();
   }
 

@@ -15,8 +15,10 @@ export function conversationView(sessionApi, changed) {
   let views = new Map();
   let partOf = () => null;
   let events = new Map();
+  let scrolledAt;
+  const notePlaceSoon = debounced(notePlace);
   const turn = (id) => excerpt.entries.find((entry) => entry.id === id)?.turn ?? sessionApi.turn(id);
-  const api = { ...sessionApi, turn, followsClient: () => excerpt.last_prompt?.history === "full" };
+  const api = { ...sessionApi, turn, followsClient: () => excerpt.last_prompt?.history === "full" || excerpt.last_prompt?.is_chained };
 
   // `range` is called when its turn comes, so that it sees the excerpt that is on show by then.
   const load = oneAtATime(async (range, { anchor, afresh } = {}) => {
@@ -61,8 +63,13 @@ export function conversationView(sessionApi, changed) {
     markParts(partOf);
   }
 
+  function onscroll() {
+    scrolledAt = location.hash;
+    notePlaceSoon();
+  }
+
   function notePlace() {
-    if (!element.offsetParent) return;
+    if (!element.offsetParent || location.hash !== scrolledAt) return;
     const top = element.getBoundingClientRect().top;
     const inView = excerpt.entries.find((_, index) => cardAt(index).getBoundingClientRect().bottom > top + 60);
     history.replaceState({ turnInView: place.isFollowing() && !excerpt.has_later ? null : inView?.turn_number }, "");
@@ -117,7 +124,7 @@ export function conversationView(sessionApi, changed) {
   const turns = h("div.turns");
   const draft = h("div.draft");
   const content = h("div.thread", earlier, turns, later, empty, draft);
-  const element = h("div.scroller", { tabIndex: 0, role: "group", ariaLabel: "Turns", onscroll: debounced(notePlace) }, content);
+  const element = h("div.scroller", { tabIndex: 0, role: "group", ariaLabel: "Turns", onscroll }, content);
   const place = keepPlace(element, content);
   const lastModel = () => excerpt.entries.findLast((entry) => entry.turn?.model)?.turn.model;
   return { element, draft, refresh, goTo, markParts, markEvents, lastModel };

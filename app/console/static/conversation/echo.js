@@ -20,7 +20,7 @@ export const KINDS = {
   parrot: "Parrots the user",
   repeated_question: "Repeated question",
 };
-const CAPS = { max_steps: "Step limit", max_cost_cents: "Cost limit" };
+export const CAPS = { max_steps: "Step limit", max_cost_cents: "Cost limit" };
 
 export const kindName = (kind) => KINDS[kind] ?? CAPS[kind] ?? "Echo";
 

@@ -13,10 +13,9 @@ export function printable(text) {
     .replace(/\p{Surrogate}/gu, "\ufffd");
 }
 
-/** A terminal's colours, cursor moves and titles. A lone one is left, as it is more likely quoted than meant. */
+/** Takes out a terminal's colours, cursor moves and titles. */
 export function withoutAnsi(text) {
-  const plain = text.split(/\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,500}(?:\x07|\x1b\\))/);
-  return plain.length > 2 ? plain.join("") : text;
+  return text.replace(/\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,500}(?:\x07|\x1b\\)|\(B|[=>])/g, "");
 }
 
 /** The first `length` code units, or one fewer so as not to split a pair. */

@@ -1,6 +1,6 @@
 // What Antiecho saw and did: the list of events, and one event with the drafts that it threw away.
 
-import { comparison, kindName, KINDS } from "../conversation/echo.js";
+import { CAPS, comparison, kindName, KINDS } from "../conversation/echo.js";
 import { messageView } from "../conversation/message.js";
 import { replyOf } from "../conversation/shapes.js";
 import { turnCard } from "../conversation/turn.js";
@@ -14,7 +14,8 @@ import { oneAtATime } from "../lib/timing.js";
 const PAGE = 8;
 const MOST = 1000;
 const ACTIONS = { flagged: "Delivered and flagged", regenerated: "Regenerated", stopped: "Stopped", rejected: "Rejected" };
-const WOULD = { regenerate: "asked the model again", stop: "asked again, and then stopped the agent", flag: "only flagged it" };
+const OBSERVED = { regenerate: "Would have asked again", stop: "Would have stopped", flag: "Observed" };
+const WOULD = { regenerate: "asked the model again", stop: "asked again, and stopped the agent if it went on repeating", flag: "only flagged it" };
 
 export function eventList(title, filter = {}) {
   let limit = PAGE;
@@ -23,7 +24,7 @@ export function eventList(title, filter = {}) {
     draw(page.items.map((event) => ({ ...event, when: ago(event.created_at) })));
     more.hidden = !page.next || limit >= MOST;
   });
-  const kind = choice("Kind of event", { "": "All kinds", ...KINDS }, "", () => refresh().catch(reportFailure));
+  const kind = choice("Kind of event", { "": "All kinds", ...KINDS, ...CAPS }, "", () => refresh().catch(reportFailure));
   const list = h("ul.rows");
   const draw = redrawn(list, (events) => (events.length ? events.map(eventRow) : h("li.note", "No events.")));
   const more = actionButton("button.link", "Show more events", () => {
@@ -34,7 +35,7 @@ export function eventList(title, filter = {}) {
   return { element: h("section.card", h("header", h("h2", title), kind), list, more), refresh };
 }
 
-export const actionName = (event) => (event.would_have ? "Observed" : ACTIONS[event.action]);
+const actionName = (event) => OBSERVED[event.would_have] ?? ACTIONS[event.action];
 
 function eventRow(event) {
   const facts = dotted(actionName(event), event.feedback && (event.feedback.correct ? "confirmed" : "false alarm"), event.when);
@@ -65,10 +66,11 @@ function heading(event, turn) {
   );
 }
 
-function explanation({ reason, would_have: would }) {
+function explanation({ type, reason, would_have: would }) {
+  const outcome = type === "cap" ? "stopped the agent and called no model" : WOULD[would];
   return [
     h("p.reason", { dir: "auto" }, reason),
-    would && h("p.banner", `This call was only observed. In enforce, Antiecho would have ${WOULD[would] ?? would}.`),
+    would && h("p.banner", `This call was only observed. In enforce, Antiecho would have ${outcome}.`),
   ];
 }
 

@@ -19,6 +19,7 @@ const WORST_SESSIONS = 6;
 const line = (label, tone, name) => ({ label, tone, of: (bucket) => bucket[name] ?? 0 });
 const ECHOES = Object.entries(KINDS).map(([kind, label]) => ({ label, tone: kind, of: (bucket) => bucket.echoes?.[kind] ?? 0 }));
 const PREVENTED = [line("Regenerated", "regenerated", "regenerated"), line("Stopped", "stopped", "stopped"), line("Rejected", "rejected", "rejected")];
+const OBSERVED = [line("Would have asked again", "regenerated", "would_regenerate"), line("Would have stopped", "stopped", "would_stop")];
 const TURNS = [line("Turns", "window", "turns"), line("Retries absorbed", "input", "replays")];
 const SAVED = [line("Tokens saved", "summary", "tokens_saved")];
 
@@ -72,7 +73,7 @@ function figuresOf({ unit, buckets }) {
   const tiles = [
     ["Turns", compact(turns)],
     ["Echoes", compact(total(ECHOES)), turns > 0 && `${((100 * total(ECHOES)) / turns).toFixed(1)}% of turns`],
-    ["Prevented", compact(total(PREVENTED)), "never reached a user"],
+    ["Prevented", compact(total(PREVENTED)), total(OBSERVED) > 0 ? `${compact(total(OBSERVED))} more only observed` : "never reached a user"],
     ["Tokens saved", compact(total(SAVED)), "by compaction"],
     ["Model cost", dollars(total([line("", "", "cost_cents")]))],
   ];
@@ -84,6 +85,7 @@ function figuresOf({ unit, buckets }) {
       barChart("Echoes by kind", buckets, ECHOES, name),
       barChart("Prevented", buckets, PREVENTED, name),
       barChart("Saved", buckets, SAVED, name),
+      total(OBSERVED) > 0 && barChart("Observed: what enforce would have done", buckets, OBSERVED, name),
     ),
   ];
 }

@@ -12,12 +12,13 @@ const TEXTS = ["stop_message", "summary_model"];
 const FIRST = ["mode", "on_outage", "max_steps", "max_cost_cents", "max_tokens", "stop_message"];
 const DEFAULT_ACTIONS = { tool_loop: "stop", repeated_question: "flag" };
 
-export function policyView() {
+export function policyView(server) {
   const editor = loaded(async () => policyForm("api/policy", (await get("api/policy")).policy));
   const page = h(
     "div.page.narrow",
     h("header", h("div.title", h("h1", "Policy"), h("p.facts", "For every session that does not set a key itself."))),
-    h("section.card", editor),
+    !server.is_admin && h("p.banner", "Changing this takes an admin key. You can change a session's own policy from its page."),
+    h("section.card", h("fieldset", { disabled: !server.is_admin }, editor)),
     h("section.card", h("h2", "Allowed"), h("p.note", "Replies and tools that are no longer flagged."), loaded(allowances)),
   );
   return { title: "Policy", element: h("div.scroller", page) };

@@ -17,28 +17,30 @@ export function sessionList(element, server) {
   const keep = (changes) => sessionStorage.setItem(STORED_AS, JSON.stringify(Object.assign(kept, changes)));
   let rows = new Map();
   let selectedId;
-  let isFirstDraw = true;
 
   const refresh = oneAtATime(async () => {
     const text = search.value.trim();
     const query = { search: text, sort: sort.value, has_echo: onlyEchoes.checked || null, limit: kept.limit };
     const page = await get("api/sessions", query);
+    const wasEmpty = rows.size === 0;
     rows = new Map(page.items.map(({ session_id: id }) => [id, rows.get(id) ?? row(id)]));
     for (const item of page.items) rows.get(item.session_id).draw(facts(item, sort.value));
     arrange(list, [...rows.values()].map(({ item }) => item));
-    select(selectedId);
+    mark();
     more.hidden = !page.next || kept.limit >= MOST;
     if (rows.size) note.textContent = page.next && more.hidden ? "Search to find the others." : "";
     else note.textContent = text ? "No session id contains that." : query.has_echo ? "No session has an echo." : "No sessions yet.";
-    fill(asUser, text && h("a", { href: addressOf({ user: text }) }, "Look for a user with this id"));
-    if (isFirstDraw) scroller.scrollTop = kept.top;
-    isFirstDraw = false;
+    if (wasEmpty) scroller.scrollTop = kept.top;
   });
 
   function select(id) {
-    if (selectedId && !id) scroller.scrollTop = kept.top; // a narrow screen hid the list meanwhile
+    if (scroller.scrollTop === 0) scroller.scrollTop = kept.top; // a narrow screen may have hidden the list
     selectedId = id;
-    for (const [rowId, { link }] of rows) link.ariaCurrent = rowId === id ? "page" : null;
+    mark();
+  }
+
+  function mark() {
+    for (const [id, { link }] of rows) link.ariaCurrent = id === selectedId ? "page" : null;
   }
 
   function onFilter() {
@@ -57,14 +59,14 @@ export function sessionList(element, server) {
   });
   const sort = choice("Sort sessions", SORTS, kept.sort, onFilter);
   const onlyEchoes = h("input", { type: "checkbox", checked: Boolean(kept.onlyEchoes), onchange: onFilter });
-  const [list, note, asUser] = [h("ul"), h("p.note"), h("p.note")];
+  const [list, note] = [h("ul"), h("p.note")];
   const more = actionButton("button.link", "Show more sessions", () => {
     keep({ limit: Math.min(2 * kept.limit, MOST) });
     return refresh();
   });
   more.hidden = true;
   const onscroll = () => scroller.offsetParent && keep({ top: scroller.scrollTop });
-  const scroller = h("div.scroller", { onscroll }, list, more, note, asUser);
+  const scroller = h("div.scroller", { onscroll }, list, more, note);
   const startChat = () => visit(addressOf({ session: `chat-${randomId(4)}` }));
   fill(
     element,

@@ -71,7 +71,7 @@ export function sessionView(id, threadId, server, refreshFrame) {
   );
   const element = h(
     "div.session",
-    h("header", h("a.back", { href: "#" }, "‹ Sessions"), title, actions),
+    h("header", h("a.back", { href: addressOf({ view: "sessions" }) }, "‹ Sessions"), title, actions),
     forget.banner,
     h("div.tabs", tabs),
     panes,
