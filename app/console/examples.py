@@ -4,12 +4,12 @@ from typing import Any
 
 _QUESTION = "Where is order 12?"
 _USER = [{"role": "user", "content": _QUESTION}]
-_LEASE = {"lease_id": "example"}
+_LEASE = {"lease_id": "from the turn that was opened"}
 
 # By the end of the path. Any other route takes an empty object.
 _EXAMPLES: dict[str, Any] = {
     "/turns": {"input": _QUESTION, "output": "It ships on Monday.", "user_id": "ada"},
-    "/complete": {"output": "It ships on Monday.", **_LEASE},
+    "/complete": {"output": "Yes, for up to 500 euros.", **_LEASE},
     "/fail": {"reason": "The model timed out.", **_LEASE},
     "/heartbeat": _LEASE,
     "/echo-check": {"input": "Can it come sooner?", "output": "It ships on Monday."},
@@ -29,5 +29,8 @@ _EXAMPLES: dict[str, Any] = {
 
 
 def add_examples(path: str, operation: dict[str, Any]) -> None:
+    examples = {"Example": next((body for end, body in _EXAMPLES.items() if path.endswith(end)), {})}
+    if path.endswith("/turns"):
+        examples = {"Record a whole turn": examples["Example"], "Open a turn": {"input": "Is it insured?"}}
     for content in operation.get("requestBody", {}).get("content", {}).values():
-        content["example"] = next((body for end, body in _EXAMPLES.items() if path.endswith(end)), {})
+        content["examples"] = {name: {"value": body} for name, body in examples.items()}

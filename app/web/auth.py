@@ -24,7 +24,7 @@ _SHORTEST_GAP_SECONDS = 0.05  # a flood of wrong keys shares one query per gap
 _PUBLIC_PATHS = frozenset(
     ("/", "/console", "/favicon.ico", "/docs", "/openapi.json", "/healthz", "/readyz", "/metrics")
 )
-_PUBLIC_FOLDERS = ("/console/", "/docs/")
+_PUBLIC_FOLDERS = ("/console/",)
 _ADMIN_FOLDER = "/api/admin/"
 _KEY_MARK = KEY_MARK.encode()
 

@@ -68,3 +68,16 @@ async def test_stop_ends_the_reply_and_gives_the_text_back(page, show, session, 
     await expect(message_box(page)).to_have_value("Tell a story.")
     await expect(page.get_by_role("article")).to_have_count(0)
     gate.set()
+    await say(page, "Tell a story.")
+    await expect(page.get_by_role("article").get_by_role("switch")).to_be_visible()
+    assert len(await session.messages()) == 2
+
+
+async def test_stop_leaves_an_agents_open_turn_alone(page, show, session, upstream):
+    turn = await session.open("A long job.")
+    await show(session)
+    await page.get_by_label("Model").fill(upstream.model("Hi.").name)
+    await say(page, "Hello?")
+    await button(page, "Stop").click()
+    await expect(message_box(page)).to_have_value("Hello?")
+    assert (await session.complete(turn, "Done.")).is_success

@@ -1,5 +1,6 @@
 """From the overview to an event, its discarded draft, an allowance and the policy."""
 
+import re
 from uuid import uuid4
 
 from playwright.async_api import expect
@@ -28,7 +29,8 @@ async def test_an_event_shows_its_draft_and_can_be_allowed_and_taken_back(page, 
     await expect(page.get_by_role("img", name="Echoes by kind")).to_be_visible()
     await page.locator("section", has_text="Latest events").get_by_role("link", name=session.id).click()
     await expect(page.get_by_role("heading", name="Exact echo: regenerated")).to_be_visible()
-    await expect(page.get_by_role("figure").locator("p")).to_have_text([reply, FRESH])
+    await expect(page.get_by_role("region", name="Discarded")).to_contain_text(reply)
+    await expect(page.get_by_role("region", name="Delivered")).to_contain_text(FRESH)
 
     async def verdict():
         await session.record("Hello?", reply)
@@ -46,11 +48,30 @@ async def test_an_event_shows_its_draft_and_can_be_allowed_and_taken_back(page, 
 async def test_an_observed_echo_says_what_enforce_would_have_done(page, show, session, upstream):
     await say_twice(session, upstream, **{"X-Mode": "observe"})
     await show(session)
-    await expect(prompt_pane(page)).to_contain_text("sent the client's last request unchanged")
+    await expect(prompt_pane(page)).to_contain_text("sent the client's request unchanged")
     await button(page, "Next echo").click()
     await expect(turn_card(page, 2)).to_be_focused()
     await turn_card(page, 2).get_by_role("link", name="Review").click()
     await expect(page.get_by_role("main")).to_contain_text("Antiecho would have asked the model again.")
+    await page.get_by_role("link", name="Overview").click()
+    await expect(page.get_by_role("img", name="what enforce would have done")).to_have_accessible_name(
+        re.compile("Would have asked again: [1-9]")
+    )
+
+
+async def test_the_prompt_pane_shows_what_the_gateway_cut_and_saves_no_tokens(page, show, session, upstream):
+    model, messages = upstream.model(FRESH), [{"role": "system", "content": "Be brief. " * 40}]
+    for number in range(12):
+        messages += [{"role": role, "content": f"{number} oak " * 40} for role in ("user", "assistant")]
+    body = {"model": model.name, "messages": [*messages, {"role": "user", "content": "And now?"}]}
+    headers = {"X-Max-Context-Tokens": "900"}
+    ok(await session.http.post(f"{session.path}/v1/chat/completions", json=body, headers=headers))
+    saved = (await session.state())["totals"]["tokens_saved"]
+    await show(session)
+    await expect(page.locator(".last-request")).to_contain_text(f"of a budget of 900. It cut:{saved:,} of")
+    await expect(prompt_pane(page)).to_contain_text("tokens come off the budget")
+    await expect(prompt_pane(page).locator(".bar")).to_be_visible()
+    assert (await session.state())["totals"]["tokens_saved"] == saved
 
 
 async def test_a_policy_is_edited_and_a_bad_value_is_explained(page, show, session):
@@ -72,11 +93,15 @@ async def test_a_user_is_searched_and_erased(page, show, session):
     user = f"+47 {uuid4().int % 10**8}"
     await session.record("My locker is number 4471.", "Noted.", user_id=user)
     await show(session)
-    await page.get_by_role("link", name=f"User {user}").click()
+    await expect(page.get_by_role("link", name=f"User {user}")).to_be_visible()
+    await page.get_by_role("link", name="Users", exact=True).click()
+    await page.get_by_label("Search users").fill(user[2:])
+    await page.get_by_role("link", name=f"{user} 1 session").click()
     await page.get_by_label("Search what was said").fill("locker")
     await page.keyboard.press("Enter")
     await expect(page.locator(".passage")).to_contain_text("4471")
     await button(page, "Erase").click()
     await button(page.get_by_role("dialog"), "Erase").click()
     await expect(page.get_by_text("The user is erased.")).to_be_visible()
+    await expect(page.get_by_text("No user id contains that.")).to_be_visible()
     assert (await session.get()).status_code == 404

@@ -234,3 +234,14 @@ async def test_retries_that_race_two_erasures_bring_nothing_back(http, ann, sql)
     *_, one, two = await asyncio.gather(*map(retry_until_refused, sessions), *erasures)
     assert sum(answer.json().get("erased_turns", 0) for answer in (one, two)) == 4
     assert await tables_holding(sql, ann) == set()
+
+
+async def test_users_are_listed_by_id_in_pages(http, session, other, ann):
+    for each, user_id in ((session, f"{ann}-b"), (session, f"{ann}-a"), (other, f"{ann}-a")):
+        await each.record("Hello.", f"Hello, {user_id}.", user_id=user_id)
+    ok(await other.post("/forget"))
+    query = {"search": ann.upper(), "limit": 1}
+    first = ok(await http.get("/api/users", params=query))
+    second = ok(await http.get("/api/users", params=query | {"after": first["next"]}))
+    found = [(user["user_id"], user["session_count"]) for user in first["items"] + second["items"]]
+    assert (found, second["next"]) == ([(f"{ann}-a", 1), (f"{ann}-b", 1)], None)

@@ -1,7 +1,7 @@
 // The API's reference, drawn from its OpenAPI document. Each example can be sent.
 
 import { randomId } from "../lib/api.js";
-import { disclosure, field, fill, form, h } from "../lib/dom.js";
+import { choice, disclosure, field, fill, form, h } from "../lib/dom.js";
 
 const LONGEST_RESPONSE = 20_000;
 const spec = await (await fetch("openapi.json")).json();
@@ -36,17 +36,28 @@ function operationView(method, path, operation) {
     fieldTable("Request", body?.schema),
     fieldTable("Response", success?.content?.["application/json"]?.schema),
     h("h3", "Try it"),
-    tryForm(method, path, operation.parameters ?? [], type, body?.example),
+    tryForm(method, path, operation.parameters ?? [], type, body?.examples ?? {}),
   ];
 }
 
-function tryForm(method, path, parameters, type, example) {
+function tryForm(method, path, parameters, type, examples) {
   const inputs = parameters.map((parameter) => {
-    const value = parameter.name === "Idempotency-Key" ? randomId(4) : parameter.in === "path" ? (known[parameter.name] ?? "") : "";
-    return { ...parameter, input: h("input", { value, required: parameter.required, placeholder: typeOf(parameter.schema), title: parameter.description ?? "" }) };
+    const { required, schema, description = "" } = parameter;
+    return { ...parameter, input: h("input", { required, placeholder: typeOf(schema), title: description }) };
   });
-  const body = type && h("textarea.code", { value: typeof example === "string" ? example : JSON.stringify(example, null, 2), spellcheck: false });
+  const body = type && h("textarea.code", { spellcheck: false });
+  const example = choice("Example", Object.keys(examples), null, fillIn);
   const result = h("div", { role: "status" });
+
+  function fillIn() {
+    for (const { name, input, in: place } of inputs) {
+      if (name === "Idempotency-Key") input.value = randomId(4);
+      else if (place === "path") input.value = known[name] ?? "";
+      if (name === "sid" && path.endsWith("/import")) input.value += "-import"; // it takes an empty session
+    }
+    if (body) body.value = withKnownIds(examples[example.value].value);
+  }
+
   const given = (place) => inputs.filter((each) => each.in === place && each.input.value).map(({ name, input }) => [name, input.value]);
 
   async function send() {
@@ -59,13 +70,27 @@ function tryForm(method, path, parameters, type, example) {
 
   const submit = () => send().catch((error) => fill(result, h("p.banner.bad", error.message)));
   const fields = h("div.fields", inputs.map(({ name, input }) => field(name, input)));
-  return form("form", submit, fields, body && field("Body", body), h("div.actions", h("button.primary", "Send")), result);
+  const actions = h("div.actions", h("button.primary", "Send"), example.length > 1 && example, h("button", { type: "button", onclick: fillIn }, "Fill in again"));
+  fillIn();
+  return form("form", submit, fields, body && field("Body", body), actions, result);
+}
+
+function withKnownIds(example) {
+  if (typeof example === "string") return example;
+  return JSON.stringify(example, (name, value) => (name === "turn_ids" && known.turn_id ? [known.turn_id] : name === "lease_id" ? (known.lease_id ?? value) : value), 2);
+}
+
+function remember(value) {
+  if (value?.turn_number) Object.assign(known, { turn_id: value.id }, value.lease_id && { lease_id: value.lease_id });
+  const first = value?.items?.[0];
+  if (first?.action) known.event_id = first.id;
+  if (first?.digest) known.allowance_id = first.id;
 }
 
 function readable(answer) {
   try {
     const value = JSON.parse(answer);
-    if (value?.turn_number) known.turn_id = value.id;
+    remember(value);
     return JSON.stringify(value, null, 2);
   } catch {
     return answer;
@@ -86,6 +111,6 @@ const section = ([tag, tagged]) =>
 fill(
   document.getElementById("main"),
   h("header", h("div.title", h("h1", `${spec.info.title} API`), h("p.facts", `${spec.info.summary} `, h("a", { href: "openapi.json" }, "openapi.json"))), field("API key", key)),
-  h("p.note", "What you send from here really runs. Record a turn first: the other examples use its session."),
+  h("p.note", "What you send from here really runs. Record a turn first: the other examples use its session. Ids in a response, such as an open turn's lease, are filled into the next example."),
   Object.entries(Object.groupBy(operations, ({ operation }) => operation.tags?.[0] ?? "Other")).map(section),
 );

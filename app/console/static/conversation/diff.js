@@ -10,14 +10,16 @@ export function diff(first, second) {
   return words.map((list, side) => runs(list, shared[side]));
 }
 
-/** The candidate that shares the largest part of its words with `text`. */
 export function closest(candidates, text) {
-  const wanted = vocabulary(text);
-  const scores = candidates.map(vocabulary).map((words) => {
-    const shared = [...words].filter((word) => wanted.has(word)).length;
-    return shared / (words.size + wanted.size - shared);
-  });
+  const scores = candidates.map((candidate) => likeness(candidate, text));
   return candidates[scores.indexOf(Math.max(...scores))] ?? "";
+}
+
+/** The share of their words that both texts hold. */
+export function likeness(first, second) {
+  const [a, b] = [first, second].map(vocabulary);
+  const shared = [...a].filter((word) => b.has(word)).length;
+  return shared / (a.size + b.size - shared || 1);
 }
 
 function vocabulary(text) {

@@ -4,12 +4,13 @@ import { visit } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { loaded } from "../lib/notices.js";
-import { closest, diff } from "./diff.js";
+import { closest, diff, likeness } from "./diff.js";
 import { messageView } from "./message.js";
 import { readMessage, replyOf } from "./shapes.js";
-import { opening, printable } from "./text.js";
+import { opening, printable, withoutAnsi } from "./text.js";
 
 const COMPARED_CHARACTERS = 2000;
+const LEAST_LIKENESS = 0.3;
 const SEARCHED_MESSAGES = 100;
 export const KINDS = {
   exact: "Exact echo",
@@ -24,7 +25,7 @@ export const CAPS = { max_steps: "Step limit", max_cost_cents: "Cost limit" };
 
 export const kindName = (kind) => KINDS[kind] ?? CAPS[kind] ?? "Echo";
 
-const isLoop = (verdict) => ["tool_loop", "no_progress"].includes(verdict.kind);
+export const isLoop = (verdict) => ["tool_loop", "no_progress"].includes(verdict.kind);
 
 export function verdictTag(verdict) {
   if (verdict?.is_echo) return h("span.tag.echo", kindName(verdict.kind));
@@ -62,15 +63,17 @@ function repliesIn({ input, output }, verdict) {
   return groups.map((messages) => replyOf(messages, isLoop(verdict))).filter(Boolean);
 }
 
-const compared = (text) => printable(opening(text, COMPARED_CHARACTERS));
+const compared = (text) => printable(opening(withoutAnsi(text), COMPARED_CHARACTERS));
 
 function besideClosest(caption, candidates, turn) {
   const reply = replyOf(turn.output, isLoop(turn.echo));
-  return comparison(caption, closest(candidates.map(compared), compared(reply)), "The agent now says", reply);
+  return comparison(caption, closest(candidates.map(compared), compared(reply)), "This turn says", reply);
 }
 
-export function comparison(firstCaption, first, secondCaption, second) {
-  const [before, after] = diff(compared(first), compared(second));
+function comparison(firstCaption, first, secondCaption, second) {
+  const texts = [first, second].map(compared);
+  // Marks on nearly every word say nothing, as beside a stop message.
+  const [before, after] = likeness(...texts) < LEAST_LIKENESS ? texts.map((text) => [{ text }]) : diff(...texts);
   return [
     h("div.comparison", side(firstCaption, before, "del"), side(secondCaption, after, "ins")),
     Math.max(first.length, second.length) > COMPARED_CHARACTERS &&

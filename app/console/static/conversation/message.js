@@ -2,12 +2,11 @@
 
 import { showDialog } from "../lib/dialog.js";
 import { h, inPages } from "../lib/dom.js";
-import { readMessage } from "./shapes.js";
+import { readMessage, unescapedFields } from "./shapes.js";
 import { longText, shortened, withoutAnsi } from "./text.js";
 
 const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp|avif);base64,/i;
 const SPEAKERS = { system: "System", user: "User", assistant: "Agent", tool: "Tool" };
-const ESCAPED = /\\[nt"u\\]/;
 const FIRST_DATA_CHARACTERS = 400;
 
 export function messageView(message, remark) {
@@ -27,22 +26,11 @@ function partView(part, role) {
   return h("div.data", label, dataView(part.text ?? part.data));
 }
 
-/** JSON that holds code or prose is shown field by field, since its escapes would make that unreadable. */
 function dataView(data) {
   const plain = (text) => longText("span.text", withoutAnsi(text), FIRST_DATA_CHARACTERS);
-  const fields = ESCAPED.test(data) && objectIn(data);
+  const fields = unescapedFields(data);
   if (!fields) return plain(data);
-  const shown = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 1));
-  return inPages(Object.entries(fields), ([name, value]) => h("div.argument", h("bdi", shortened(name, 80)), h("div", plain(shown(value)))));
-}
-
-function objectIn(json) {
-  try {
-    const value = JSON.parse(json);
-    return value?.constructor === Object && value;
-  } catch {
-    return null;
-  }
+  return inPages(fields, ([name, value]) => h("div.argument", h("bdi", shortened(name, 80)), h("div", plain(value))));
 }
 
 /** Fetching an image would tell its host who reads the conversation, so only inline ones are shown. */

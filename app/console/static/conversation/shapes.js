@@ -1,6 +1,7 @@
 // Reads the messages of all three protocols. The server checks few of their fields, so any may hold anything.
 
 const IMAGE_TYPES = ["image_url", "input_image", "computer_screenshot", "image"];
+const ESCAPED = /\\[nrt"u\\]/;
 
 const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value ?? undefined) ?? ""));
 
@@ -24,9 +25,28 @@ export function replyOf(messages, withCalls) {
   return messages
     .map(readMessage)
     .flatMap(({ role, parts }) => (role === "assistant" ? parts : []))
-    .map((part) => (part.isCall && withCalls ? `${part.label}(${part.data})` : part.text))
+    .map((part) => (part.isCall && withCalls ? callAsText(part) : part.text))
     .filter(Boolean)
     .join("\n");
+}
+
+/** JSON that holds code or prose is unreadable for its escapes. This gives its `[path, text]` pairs, else null. */
+export function unescapedFields(json) {
+  try {
+    return ESCAPED.test(json) ? fieldsOf(JSON.parse(json), "") : null;
+  } catch {
+    return null;
+  }
+}
+
+function fieldsOf(value, path) {
+  if (typeof value !== "object" || !ESCAPED.test(asText(value))) return [[path, asText(value)]];
+  return Object.entries(value).flatMap(([name, inner]) => fieldsOf(inner, path ? `${path}.${name}` : name));
+}
+
+function callAsText({ label, data }) {
+  const fields = unescapedFields(data);
+  return fields ? [label, ...fields.map(([name, value]) => `  ${name}: ${value}`)].join("\n") : `${label}(${data})`;
 }
 
 function readItem(item) {

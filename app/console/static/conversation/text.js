@@ -40,6 +40,6 @@ export function longText(selector, text, firstLength = FIRST_CHARACTERS) {
     more.hidden = !rest;
   }
 
-  reveal(firstLength);
+  reveal(text.length > 1.5 * firstLength ? firstLength : text.length);
   return rest ? [shown, more] : shown;
 }

@@ -84,8 +84,8 @@ function figuresOf({ unit, buckets }) {
       barChart("Turns", buckets, TURNS, name),
       barChart("Echoes by kind", buckets, ECHOES, name),
       barChart("Prevented", buckets, PREVENTED, name),
-      barChart("Saved", buckets, SAVED, name),
       total(OBSERVED) > 0 && barChart("Observed: what enforce would have done", buckets, OBSERVED, name),
+      barChart("Saved", buckets, SAVED, name),
     ),
   ];
 }

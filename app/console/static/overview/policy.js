@@ -1,6 +1,6 @@
 // Edits a policy: the tenant's on a page with its allowances, or a session's in a dialog.
 
-import { KINDS } from "../conversation/echo.js";
+import { kindName, KINDS } from "../conversation/echo.js";
 import { get, write } from "../lib/api.js";
 import { showDialog } from "../lib/dialog.js";
 import { choice, field, form, h } from "../lib/dom.js";
@@ -9,7 +9,16 @@ import { actionButton, loaded, notify } from "../lib/notices.js";
 
 const CHOICES = { mode: ["enforce", "observe"], on_outage: ["refuse", "pass"], recall_scope: ["session", "user"] };
 const TEXTS = ["stop_message", "summary_model"];
-const FIRST = ["mode", "on_outage", "max_steps", "max_cost_cents", "max_tokens", "stop_message"];
+const EXPLAINED = {
+  mode: ["Mode", "In observe, the gateway changes nothing, and reports what enforce would have done."],
+  max_steps: ["Step limit", "Stops an agent after this many model calls since the user last spoke."],
+  max_cost_cents: ["Cost limit", "Stops a session that has cost this many cents."],
+  stop_message: ["Stop message", "What the user reads when an agent is stopped."],
+  max_tokens: ["Prompt budget", "A longer history is compacted. Unset, the gateway uses the model's window."],
+  recall_scope: ["Recall from", "The session alone, or also the same user's other sessions."],
+  delete_after_days: ["Delete after", "Purges a session that has been idle for this many days. There is no undo."],
+  on_outage: ["When Postgres is down", "Refuse gateway requests, or pass them on unrecorded."],
+};
 const DEFAULT_ACTIONS = { tool_loop: "stop", repeated_question: "flag" };
 
 export function policyView(server) {
@@ -57,16 +66,19 @@ function policyForm(path, policy, onSaved) {
     await onSaved?.();
   }
 
-  const fields = (wanted) => h("div.fields", controls.filter(wanted).map(({ name, input }) => field(name, input)));
+  const setting = ([name, [label, help]]) =>
+    h("label.setting", h("span", h("span", h("strong", label), h("code", name)), h("span.note", help)), controls.find((each) => each.name === name).input);
+  const others = controls.filter(({ name }) => !(name in EXPLAINED)).map(({ name, input }) => field(name, input));
   const button = actionButton("button.primary", "Save", save, failure);
   button.type = "submit";
   return form(
     "form.policy",
     () => {},
-    fields(({ name }) => FIRST.includes(name)),
+    h("div", Object.entries(EXPLAINED).map(setting)),
     h("h3", "What to do about each kind of echo"),
+    h("p.note", "Flag only reports it. Regenerate asks the model again. Stop asks again, and ends with the stop message if that does not help."),
     h("div.fields", actionChoices.map(({ label, input }) => field(label, input))),
-    h("details", h("summary", "All other keys"), fields(({ name }) => !FIRST.includes(name))),
+    h("details", h("summary", "All other keys"), h("div.fields", others)),
     failure,
     h("div.actions", h("span.note", "An emptied field takes its default again."), button),
   );
@@ -90,13 +102,13 @@ function control(name, value) {
 
 async function allowances() {
   const { items } = await get("api/allowed", { limit: 1000 });
-  const row = ({ id, tool, created_at }) => {
+  const row = ({ id, kind, tool, created_at }) => {
     const takeBack = actionButton("button", "Take back", async () => {
       await write("DELETE", `api/allowed/${id}`);
       item.remove();
       notify("It is flagged again.");
     });
-    const item = h("li.allowance", h("bdi.name", tool ? `The tool ${tool}` : "A reply"), h("span.facts", dotted("allowed", moment(created_at))), takeBack);
+    const item = h("li.allowance", h("bdi.name", tool ? `The tool ${tool}` : "A reply"), h("span.facts", dotted(kindName(kind), moment(created_at))), takeBack);
     return item;
   };
   return h("ul.rows", items.length ? items.map(row) : h("li.note", "Nothing yet. Choose “Fine, allow it” on an event."));

@@ -2,7 +2,7 @@
 
 import { addressOf, visit } from "../lib/address.js";
 import { get, onApiError } from "../lib/api.js";
-import { choice, h, redrawn } from "../lib/dom.js";
+import { choice, h, inPages, redrawn } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { actionButton } from "../lib/notices.js";
 
@@ -17,7 +17,7 @@ export function sessionToolbar(api) {
     const [threads, found] = await Promise.all([api.get("/threads", { limit: MOST, order: "desc" }), get("api/events", { session_id: api.id, limit: MOST })]);
     events = found.items;
     drawThreads({ threads: threads.items.toReversed(), shownThreadId, headId: state.head_id });
-    drawUsers(state.user_ids ?? []);
+    drawUsers(state.user_ids);
     nextEcho.hidden = events.length === 0;
     return events;
   }
@@ -33,7 +33,7 @@ export function sessionToolbar(api) {
   const [threads, users] = [h("span"), h("span.users")];
   const drawThreads = redrawn(threads, (state) => state.threads.length > 1 && threadChoice(api.id, state));
   const userLink = (id) => h("a.tag", { href: addressOf({ user: id }) }, "User ", h("bdi", id));
-  const drawUsers = redrawn(users, (ids) => ids.map(userLink));
+  const drawUsers = redrawn(users, (ids) => inPages(ids, userLink, 5));
   const nextEcho = actionButton("button", "Next echo", goToNextEcho);
   nextEcho.hidden = true;
   return { threads, users, nextEcho, refresh };
