@@ -213,6 +213,8 @@ class StatsBucket(TypedDict):
     regenerated: int
     stopped: int
     rejected: int
+    would_regenerate: int
+    would_stop: int
     replays: int
     tokens_saved: int
     cost_cents: float
