@@ -27,6 +27,7 @@ from app.console.examples import add_examples
 from app.gateway import routes as gateway
 from app.logs import configure_logging
 from app.mcp import routes as mcp
+from app.retention.users import follow_erasures
 from app.services import Services
 from app.settings import load_settings
 from app.web.auth import Authentication, Keyring, is_public
@@ -69,7 +70,9 @@ def create_app() -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         await services.warm_up()
         _quieten_the_collector()
+        following = asyncio.create_task(follow_erasures(services.database, settings.sweep_seconds))
         yield
+        following.cancel()
         await services.close()
         if traces:
             await asyncio.to_thread(traces.shutdown)

@@ -13,6 +13,7 @@ from app.retention.cleanup import queue_due_work
 from app.services import Services
 from app.settings import Settings
 from app.storage.repositories import statistics
+from app.text_caches import drop_cached_text
 from workers.handlers import handlers_for
 
 SWEEP_TASK = "antiecho.sweep"
@@ -40,6 +41,8 @@ class _Process:
                 await self._services.nudger.send()
         except StorageUnavailable as error:
             _log.warning("database_unreachable", detail=error.detail)
+        finally:
+            drop_cached_text()  # an idle worker would not hear of an erasure
 
 
 def register_tasks(celery: Celery, settings: Settings) -> None:

@@ -37,6 +37,8 @@ async def linked(services: Services, request: GatewayRequest) -> GatewayRequest:
             request = await _with_items(services, request, rows)
         if link in rows and rows[link].session_id:
             request = await _continuing(services, request, rows[link])
+        elif link in rows and await _follows_a_purge(services, request, rows[link]):
+            request = _from_stored_history(request, has_its_calls=False)
     return request
 
 
@@ -122,6 +124,11 @@ async def _stored_items(
 async def _observes(services: Services, request: GatewayRequest, row: IdRow) -> bool:
     ref = request.ref or SessionRef(row.tenant, row.session_id or "")
     return (request.options.mode or (await services.history.session(ref)).policy.mode) == "observe"
+
+
+async def _follows_a_purge(services: Services, request: GatewayRequest, row: IdRow) -> bool:
+    """For an id with no session. The provider's chain still holds what was purged."""
+    return bool(row.turn_id and request.fields.previous_id) and not await _observes(services, request, row)
 
 
 async def _continuing(services: Services, request: GatewayRequest, row: IdRow) -> GatewayRequest:

@@ -124,7 +124,10 @@ class GatewayRequest:
         whose = [self.options.thread, self.options.user_id]
         if self.ref and not any(whose):
             whose = []
-        return codec.canonical([self.options.history, self.protocol.content_of(self.client_body), *whose])
+        history = (
+            self.http.headers.get("x-history") or "full"
+        )  # a mended request's option is not the client's
+        return codec.canonical([history, self.protocol.content_of(self.client_body), *whose])
 
     def context_request(self, budget: int) -> ContextRequest:
         fields = self.fields

@@ -9,6 +9,8 @@ from functools import cache, lru_cache
 import regex
 from Stemmer import Stemmer
 
+from app.text_caches import holds_text
+
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _WORD = regex.compile(rf"(?V1)([{_UNSPACED}]+)|([[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]{{1,40}})")
 _HAN = regex.compile(r"\p{Han}")
@@ -40,6 +42,7 @@ def terms_of(text: str) -> set[int]:
     return set(map(term_of, words_of(text)))
 
 
+@holds_text
 @lru_cache(maxsize=32_768)
 def term_of(word: str) -> int:
     """A 32-bit hash of the word's stem."""

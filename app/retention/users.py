@@ -1,15 +1,19 @@
 """Erases a user, one session a transaction. The request does the work, and its job finishes if that dies."""
 
+import asyncio
+from contextlib import suppress
 from uuid import UUID
 
+from app.errors import StorageUnavailable
 from app.retention.schemas import UserErased
 from app.retention.service import erase_turns, purge
 from app.storage.database import Connection, Database, Executor
 from app.storage.errors import UserNotFound
 from app.storage.repositories import erasure, events, user_erasures, users
-from app.storage.repositories.provider_ids import delete_ids_of_turns
+from app.storage.repositories.provider_ids import drop_mismatches
 from app.storage.repositories.sessions import locked_session
 from app.storage.repositories.user_erasures import UserErasure
+from app.text_caches import drop_cached_text
 from app.turns.commit import Written
 from app.turns.schemas import count_of
 
@@ -44,7 +48,23 @@ async def carry_out(database: Database, erasure_id: int) -> UserErasure:
             async with locked_session(database, conversation_id) as connection:
                 turns, is_purged = await _erase_in(connection, conversation_id, wanted.user_id)
                 await user_erasures.add_progress(connection, erasure_id, turns, int(is_purged))
+    drop_cached_text()
     return await user_erasures.finish(database, erasure_id)
+
+
+async def follow_erasures(database: Database, seconds: float) -> None:
+    """Empties this process's caches after another has erased a user. It runs until it is cancelled.
+
+    It does so twice, since a request that was under way may put back what it had read.
+    """
+    before_last = last = 0
+    while True:
+        await asyncio.sleep(seconds)
+        with suppress(StorageUnavailable):
+            finished = await user_erasures.count_finished(database)
+            if finished != before_last:
+                drop_cached_text()
+            before_last, last = last, finished
 
 
 async def _erase_in(connection: Connection, conversation_id: int, user_id: str) -> tuple[int, bool]:
@@ -57,7 +77,7 @@ async def _erase_in(connection: Connection, conversation_id: int, user_id: str) 
     heirs = await turns_of(connection, conversation_id, user_id)
     await erase_turns(connection, conversation_id, heirs)
     await events.delete_users_events(connection, conversation_id, user_id, list(heirs))
-    await delete_ids_of_turns(connection, conversation_id, list(heirs))
+    await drop_mismatches(connection, conversation_id)
     await erasure.drop_popped_messages(connection, conversation_id)
     return len(heirs), False
 

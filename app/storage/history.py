@@ -24,6 +24,7 @@ from app.storage.database import Database, Executor
 from app.storage.errors import TurnErased
 from app.storage.repositories.sessions import Session, SessionRef, WhichThread, load_session
 from app.storage.rows import TurnRow
+from app.text_caches import holds_text
 
 CODEC = "zstd-lines"
 DEEPEST = 2**31 - 1
@@ -134,7 +135,7 @@ class History:
         self._own_overrides: LRUCache[int, dict[str, Any]] = LRUCache(
             10_000
         )  # by hash: an id may be personal
-        self._bodies: LRUCache[tuple[UUID, int], Body] = LRUCache(_CACHE_BYTES, _memory_for)
+        self._bodies: LRUCache[tuple[UUID, int], Body] = holds_text(LRUCache(_CACHE_BYTES, _memory_for))
 
     async def session(
         self,

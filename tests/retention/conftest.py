@@ -6,6 +6,7 @@ import pytest
 from app.services import Services
 from app.settings import Settings
 from app.storage.migrate import migrate
+from tests.support.provider import ScriptedProvider
 from tests.support.sessions import http_client
 
 
@@ -17,6 +18,12 @@ def database_url(servers):
 
 
 @pytest.fixture(scope="package")
+def upstream():
+    with ScriptedProvider() as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
 def env(servers, database_url, upstream):
     """Redis gets another database too, so that this worker takes no other test's nudges."""
     return servers.env(
@@ -24,6 +31,7 @@ def env(servers, database_url, upstream):
         ANTIECHO_REDIS_URL=f"{servers.redis.url}?db=5",
         ANTIECHO_SWEEP_SECONDS="0.5",
         ANTIECHO_UPSTREAM_URL=upstream.url,
+        ANTIECHO_ANTHROPIC_URL=upstream.anthropic_url,
     )
 
 

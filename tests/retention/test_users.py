@@ -1,13 +1,20 @@
 import asyncio
+import gc
 import json
 import threading
+from types import FunctionType, ModuleType
 from uuid import uuid4
 
 import openai
 import pytest
 
+from app.echo.near import words
+from app.memory.summaries import lines
+from app.memory.text import term_of
+from app.retention.users import follow_erasures
 from app.storage.repositories import user_erasures
 from tests.gateway.chats import Chat, assistant, texts, user
+from tests.support import chats
 from tests.support.sessions import SessionClient, eventually, ok, problem
 from tests.support.steps import archive, chat, erase, ids, redis_content, said, tables_holding
 from tests.support.upstream import Reply, call
@@ -245,3 +252,35 @@ async def test_users_are_listed_by_id_in_pages(http, session, other, ann):
     second = ok(await http.get("/api/users", params=query | {"after": first["next"]}))
     found = [(user["user_id"], user["session_count"]) for user in first["items"] + second["items"]]
     assert (found, second["next"]) == ([(f"{ann}-a", 1), (f"{ann}-b", 1)], None)
+
+
+def is_in_memory(text, *roots):
+    """In whatever the roots refer to, short of code and the event loop."""
+    waiting, seen = list(roots), set()
+    while waiting:
+        each = waiting.pop()
+        if id(each) in seen or isinstance(each, type | ModuleType | FunctionType | asyncio.AbstractEventLoop):
+            continue
+        seen.add(id(each))
+        if isinstance(each, str) and text in each.lower():
+            return True
+        waiting += gc.get_referents(each) + (list(each) if isinstance(each, dict) else [])
+    return False
+
+
+async def test_another_process_drops_what_it_has_cached_of_them(http, ann, services):
+    talk, roots = chats.Chat(services), (services, term_of, words._read, lines._rarity)
+    name = "".join(filter(str.isalpha, ann)).lower() + "xq"
+    for n in range(20):
+        await talk.record(f"Parcel {n} is for {name}.", f"I sent parcel {n} to {name} today.", user_id=ann)
+    context = await talk.context(input=f"What did {name} get?", max_tokens=300, user_id=ann)
+    assert context.report.recalled_turn_ids and is_in_memory(name, *roots)
+
+    async def is_dropped():
+        return not is_in_memory(name, *roots)
+
+    ok(await erase_user(http, ann))
+    following = asyncio.create_task(follow_erasures(services.database, 0.01))
+    await eventually(is_dropped)
+    following.cancel()
+    assert not is_in_memory(ann.lower(), *roots)

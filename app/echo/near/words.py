@@ -12,6 +12,7 @@ from Stemmer import Stemmer
 
 from app.echo.lexicon import grammar, lines, listed
 from app.messages.text import clean
+from app.text_caches import holds_text
 
 Sort = Literal["filler", "negation", "symbol", "content", "figure"]
 """A figure is a number, id, address or file name: the same only if spelled the same."""
@@ -100,6 +101,7 @@ def read(token: str) -> Word:
     return _read(token) if len(token) <= _LONGEST_WORD else _read.__wrapped__(token)
 
 
+@holds_text
 @lru_cache(30_000)
 def _read(token: str) -> Word:
     text = token.casefold()

@@ -14,6 +14,7 @@ from app.messages.text import clean, one_line
 from app.messages.tokens import count_text
 from app.messages.vocabulary import encoding_for
 from app.storage.branch import Turn
+from app.text_caches import holds_text
 
 LINES_MEMO = "summary lines"
 
@@ -100,6 +101,7 @@ def _line(depth: int, message: int, speaker: str, sentence: str, emphasis: float
     )
 
 
+@holds_text
 @lru_cache(maxsize=32_768)
 def _rarity(word: str) -> int:
     if any(character.isdigit() for character in word):

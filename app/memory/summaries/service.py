@@ -25,6 +25,7 @@ from app.storage.repositories.summaries import (
     save_summary,
     summary_with_turn_number,
 )
+from app.text_caches import holds_text
 
 _PAGE_TURNS = 100
 _OPENING_TURNS = 4
@@ -120,7 +121,9 @@ def _decode(data: bytes) -> Digest:
 class SummaryReader:
     def __init__(self, history: History) -> None:
         self._history = history
-        self._leaves: LRUCache[Hashable, Digest] = LRUCache(_CACHED_LINES, lambda leaf: 2 + len(leaf.lines))
+        self._leaves: LRUCache[Hashable, Digest] = holds_text(
+            LRUCache(_CACHED_LINES, lambda leaf: 2 + len(leaf.lines))
+        )
 
     async def lines_through(self, branch: Branch, outline: Outline, depth: int) -> list[Line]:
         """Where the workers lag, it grows the nodes that they would, so their arrival changes no prompt."""

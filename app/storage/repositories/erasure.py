@@ -8,6 +8,7 @@ from app.storage.digests import name_digest_sql
 from app.storage.repositories.archive import prune_blocks
 from app.storage.repositories.events import drop_opening_drafts
 from app.storage.repositories.jobs import SESSION_KINDS
+from app.storage.repositories.provider_ids import drop_mismatches
 from app.storage.repositories.threads import drop_empty_threads
 from app.storage.repositories.users import settle_owner
 
@@ -89,7 +90,8 @@ async def delete_all_turns(connection: Connection, conversation_id: int) -> int:
 async def leave_tombstone(connection: Connection, conversation_id: int) -> None:
     """After its turns are erased. The row keeps what refuses a late retry, under a digest of its id."""
     await connection.execute(_TOMBSTONE, conversation_id)
-    for table in ("events", "forgets", "provider_ids"):
+    await drop_mismatches(connection, conversation_id)
+    for table in ("events", "forgets"):
         await connection.execute(f"DELETE FROM {table} WHERE conversation_id = $1", conversation_id)
     await connection.execute(
         "DELETE FROM jobs WHERE target = $1 AND kind = ANY($2)", conversation_id, SESSION_KINDS

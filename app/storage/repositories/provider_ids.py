@@ -1,6 +1,6 @@
 """The ids that providers gave out, by keyed digest: whose they are, and which turn each belongs to."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 from uuid import UUID
 
@@ -50,7 +50,11 @@ async def save_ids(
     )
 
 
-async def delete_ids_of_turns(executor: Executor, conversation_id: int, turn_ids: Sequence[UUID]) -> None:
-    await executor.execute(
-        "DELETE FROM provider_ids WHERE conversation_id = $1 AND turn_id = ANY($2)", conversation_id, turn_ids
-    )
+async def drop_mismatches(executor: Executor, conversation_id: int) -> None:
+    """Those of erased turns, since they name a provider's ids. The digests stay, to recognise them."""
+    query = """
+        UPDATE provider_ids p SET mismatch = NULL
+        WHERE conversation_id = $1 AND mismatch IS NOT NULL AND turn_id IS NOT NULL
+            AND NOT EXISTS (SELECT FROM conversation_turns WHERE id = p.turn_id)
+    """
+    await executor.execute(query, conversation_id)

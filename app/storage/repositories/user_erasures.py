@@ -80,6 +80,11 @@ async def finish(executor: Executor, erasure_id: int) -> UserErasure:
     return UserErasure(*row)
 
 
+async def count_finished(executor: Executor) -> int:
+    count: int = await executor.fetchval("SELECT count(*) FROM user_erasures WHERE user_id IS NULL")
+    return count
+
+
 async def is_erased_since(executor: Executor, tenant: str, user_id: str, since: datetime) -> bool:
     query = f"SELECT EXISTS (SELECT FROM user_erasures WHERE user_digest = {_USER} AND created_at > $3)"
     return bool(await executor.fetchval(query, tenant, user_id, since))
