@@ -177,3 +177,9 @@ async def test_a_thread_is_read_with_its_code_unescaped_and_no_colour_codes(page
     await expect(turn_card(page, 2)).to_contain_text('def f():\n    return "ok"')
     await expect(turn_card(page, 3).get_by_text("1 passed", exact=True)).to_be_visible()
     await expect(turn_card(page, 1)).to_have_count(0)
+
+    await button(page, "Find").click()
+    await page.keyboard.insert_text("Fix the bug")
+    await page.keyboard.press("Enter")
+    await page.locator(".passage", has_text="Fix the bug.").get_by_role("button").click()
+    await expect(turn_card(page, 1)).to_be_focused()

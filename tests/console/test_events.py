@@ -55,7 +55,7 @@ async def test_an_observed_echo_says_what_enforce_would_have_done(page, show, se
     await expect(page.get_by_role("main")).to_contain_text("Antiecho would have asked the model again.")
     await page.get_by_role("link", name="Overview").click()
     await expect(page.get_by_role("img", name="what enforce would have done")).to_have_accessible_name(
-        re.compile("Would have asked again: [1-9]")
+        re.compile("Asked again: [1-9]")
     )
 
 

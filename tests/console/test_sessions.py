@@ -92,6 +92,8 @@ async def test_a_new_server_from_its_empty_page_to_keys_and_an_outage(fresh_page
     await return_to_tab(page)
     await expect(outage).to_be_hidden()
 
+    await page.get_by_role("link", name="Policy").click()
+    await expect(button(page, "Save")).to_be_disabled()  # this key is no admin's
     await button(page, "Sign out").click()
     await expect(page.get_by_label("API key")).to_be_focused()
     assert await page.evaluate("sessionStorage.length") == 0

@@ -5,7 +5,7 @@ import { get, onApiError } from "./lib/api.js";
 import { closeDialogs } from "./lib/dialog.js";
 import { fill, h } from "./lib/dom.js";
 import { isAskingForKey, useKey } from "./lib/key.js";
-import { reportFailure } from "./lib/notices.js";
+import { clearNotices, reportFailure } from "./lib/notices.js";
 import { repeat } from "./lib/timing.js";
 import { eventView } from "./overview/events.js";
 import { overviewView } from "./overview/overview.js";
@@ -42,6 +42,7 @@ async function start() {
   addEventListener("hashchange", () => {
     const before = view;
     closeDialogs();
+    clearNotices();
     showAddress();
     if (view === before) return;
     byId("main").focus();

@@ -7,7 +7,7 @@ import { debounced, oneAtATime } from "../lib/timing.js";
 import { cutsView, partOfTurn, promptView } from "./prompt.js";
 
 const LARGEST_BUDGET = 10_000_000;
-const RESERVED_TOKENS_SHOWN = 10; // fewer are only the framing of a request
+const FRAMING_TOKENS = 10; // at most, for a request with no system prompt or tools. The preview counts its own.
 
 export function contextView(api, markParts) {
   let isWanted = false;
@@ -22,8 +22,8 @@ export function contextView(api, markParts) {
     const goesUnchanged = last && wentUnchanged(last) && (last.is_observed || last.is_chained || !excerpt.has_ignored);
     fill(gateway, last && lastRequestView(last));
     if (goesUnchanged && !(budget.value || system.value || message.value)) return showUnchanged(last);
-    const setAside = system.value ? 0 : (last?.fixed_tokens ?? 0);
-    fill(reserved, setAside > RESERVED_TOKENS_SHOWN && `The client's system prompt and tools are not stored. Their ${number(setAside)} tokens come off the budget.`);
+    const setAside = !system.value && last?.fixed_tokens > FRAMING_TOKENS ? last.fixed_tokens : 0;
+    fill(reserved, setAside > 0 && `The client's system prompt and tools are not stored. Their ${number(setAside)} tokens come off the budget.`);
     const whole = budget.valueAsNumber || last?.max_tokens || (last ? LARGEST_BUDGET : undefined);
     const request = {
       max_tokens: whole && Math.max(whole - setAside, 1),

@@ -15,8 +15,10 @@ export function messageView(message, remark) {
   return spoken(role, content, remark && h("p.note", remark));
 }
 
+export const speakerOf = (role) => SPEAKERS[role] ?? role;
+
 export function spoken(role, ...content) {
-  return h(`div.message.${role}`, h("span.speaker", SPEAKERS[role] ?? role), h("div.content", content));
+  return h(`div.message.${role}`, h("span.speaker", speakerOf(role)), h("div.content", content));
 }
 
 function partView(part, role) {

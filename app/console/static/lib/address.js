@@ -15,6 +15,11 @@ export const addressOfTurn = (turn) => addressOf({ session: turn.session_id, thr
 /** Also tells the page when the address is the one that it has already. */
 export function visit(address) {
   if (location.hash !== address) return location.assign(address);
-  history.replaceState(null, "");
+  replaceAddress(address);
+}
+
+/** Back does not return to the address that it replaces. The page has followed when this returns. */
+export function replaceAddress(address) {
+  history.replaceState(null, "", address);
   dispatchEvent(new HashChangeEvent("hashchange"));
 }

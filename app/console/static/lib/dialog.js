@@ -9,6 +9,13 @@ export function showDialog(selector, label, ...content) {
   return dialog;
 }
 
+export function showPanel(title, content) {
+  const close = h("button", { onclick: () => dialog.close() }, "Close");
+  const dialog = showDialog("dialog.wide", title, h("header", h("h2", title), close), content);
+  content.querySelector("input, select").focus();
+  return dialog;
+}
+
 /** The focus starts on Cancel, so a stray Enter destroys nothing. */
 export function confirmDanger(label, action, onConfirmed, ...content) {
   const cancel = h("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel");

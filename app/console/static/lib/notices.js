@@ -11,6 +11,8 @@ export function notify(text, tone = "info") {
   setTimeout(() => notice.remove(), SHOWN_MILLISECONDS);
 }
 
+export const clearNotices = () => fill(document.getElementById("notices"));
+
 export const reportFailure = onApiError((error) => notify(error.message, "bad"));
 
 /**

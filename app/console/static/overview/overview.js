@@ -19,7 +19,7 @@ const WORST_SESSIONS = 6;
 const line = (label, tone, name) => ({ label, tone, of: (bucket) => bucket[name] ?? 0 });
 const ECHOES = Object.entries(KINDS).map(([kind, label]) => ({ label, tone: kind, of: (bucket) => bucket.echoes?.[kind] ?? 0 }));
 const PREVENTED = [line("Regenerated", "regenerated", "regenerated"), line("Stopped", "stopped", "stopped"), line("Rejected", "rejected", "rejected")];
-const OBSERVED = [line("Would have asked again", "regenerated", "would_regenerate"), line("Would have stopped", "stopped", "would_stop")];
+const OBSERVED = [line("Asked again", "regenerated", "would_regenerate"), line("Stopped", "stopped", "would_stop")];
 const TURNS = [line("Turns", "window", "turns"), line("Retries absorbed", "input", "replays")];
 const SAVED = [line("Tokens saved", "summary", "tokens_saved")];
 
@@ -79,12 +79,11 @@ function figuresOf({ unit, buckets }) {
   ];
   return [
     h("dl.tiles", tiles.map(([label, value, note]) => h("div.card", h("dt", label), h("dd", value), note && h("dd.note", note)))),
+    h("div.pair", barChart("Turns", buckets, TURNS, name), barChart("Echoes by kind", buckets, ECHOES, name)),
     h(
-      "div.pair",
-      barChart("Turns", buckets, TURNS, name),
-      barChart("Echoes by kind", buckets, ECHOES, name),
+      "div.row",
       barChart("Prevented", buckets, PREVENTED, name),
-      total(OBSERVED) > 0 && barChart("Observed: what enforce would have done", buckets, OBSERVED, name),
+      total(OBSERVED) > 0 && barChart("What enforce would have done", buckets, OBSERVED, name),
       barChart("Saved", buckets, SAVED, name),
     ),
   ];

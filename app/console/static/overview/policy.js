@@ -2,7 +2,7 @@
 
 import { kindName, KINDS } from "../conversation/echo.js";
 import { get, write } from "../lib/api.js";
-import { showDialog } from "../lib/dialog.js";
+import { showPanel } from "../lib/dialog.js";
 import { choice, field, form, h } from "../lib/dom.js";
 import { dotted, moment } from "../lib/format.js";
 import { actionButton, loaded, notify } from "../lib/notices.js";
@@ -39,8 +39,7 @@ export function sessionPolicyButton(api, changed) {
       dialog.close();
       return changed();
     });
-    const close = h("button.close", { onclick: () => dialog.close() }, "Close");
-    const dialog = showDialog("dialog.wide", "This session's policy", h("header", h("h2", "This session's policy"), close), editor);
+    const dialog = showPanel("This session's policy", editor);
   });
 }
 

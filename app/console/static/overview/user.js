@@ -1,14 +1,14 @@
 // The list of end users, and one of them: their sessions and events, a search of what they said, their export and their erasure.
 
-import { longText } from "../conversation/text.js";
-import { addressOf, addressOfTurn, visit } from "../lib/address.js";
-import { get, sessionApi, write } from "../lib/api.js";
+import { addressOf, replaceAddress } from "../lib/address.js";
+import { get, write } from "../lib/api.js";
 import { confirmDanger } from "../lib/dialog.js";
-import { fill, form, h, inPages, redrawn } from "../lib/dom.js";
+import { h, inPages, redrawn } from "../lib/dom.js";
 import { ago, count, dotted } from "../lib/format.js";
-import { actionButton, loaded, notify, reportFailure } from "../lib/notices.js";
+import { actionButton, notify, reportFailure } from "../lib/notices.js";
 import { debounced, oneAtATime } from "../lib/timing.js";
 import { exportButton } from "../sessions/export.js";
+import { textSearch } from "../sessions/search.js";
 import { eventList } from "./events.js";
 import { sessionRow } from "./overview.js";
 
@@ -50,7 +50,7 @@ export function userView(id) {
 
   async function erase() {
     await write("DELETE", path);
-    location.replace(addressOf({ view: "users" }));
+    replaceAddress(addressOf({ view: "users" }));
     notify("The user is erased.");
   }
 
@@ -63,23 +63,8 @@ export function userView(id) {
   const page = h(
     "div.page",
     h("header", h("div.title", h("h1", h("bdi", id)), h("p.facts", "End user")), actions),
-    textSearch(id),
+    h("section.card", textSearch({ user_id: id })),
     h("div.pair", h("section.card", h("h2", "Sessions"), sessions), events.element),
   );
   return { title: id, element: h("div.scroller", page), refresh };
-}
-
-function textSearch(id) {
-  const input = h("input", { type: "search", required: true, placeholder: "Search what was said", ariaLabel: "Search what was said" });
-  const results = h("div");
-  const found = async () => {
-    const { items } = await write("POST", "api/search", { user_id: id, query: input.value, limit: 20 });
-    return items.length ? items.map(passage) : h("p.note", "Nothing was found.");
-  };
-  return h("section.card", form("form.actions", () => fill(results, loaded(found)), input, h("button", "Search")), results);
-}
-
-function passage({ session_id: sessionId, turn_id: turnId, text }) {
-  const open = async () => visit(addressOfTurn(await sessionApi(sessionId).turn(turnId)));
-  return h("div.passage", actionButton("button.link", h("bdi", sessionId), open), longText("p.text", text));
 }

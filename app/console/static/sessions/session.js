@@ -5,6 +5,7 @@ import { chatBox } from "../conversation/chat.js";
 import { conversationView } from "../conversation/conversation.js";
 import { addressOf, addressOfTurn, visit } from "../lib/address.js";
 import { onApiError, sessionApi } from "../lib/api.js";
+import { showPanel } from "../lib/dialog.js";
 import { form, h } from "../lib/dom.js";
 import { count, dollars, dotted } from "../lib/format.js";
 import { reportFailure } from "../lib/notices.js";
@@ -12,6 +13,7 @@ import { oneAtATime } from "../lib/timing.js";
 import { sessionPolicyButton } from "../overview/policy.js";
 import { exportButton } from "./export.js";
 import { forgetControls } from "./forget.js";
+import { textSearch } from "./search.js";
 import { sessionToolbar } from "./toolbar.js";
 
 /** Without `threadId`, it shows the thread that holds the session's head. */
@@ -58,7 +60,8 @@ export function sessionView(id, threadId, server, refreshFrame) {
   const facts = h("p.facts", "Loading…");
   const toolbar = sessionToolbar(api);
   const chat = server.has_upstream && chatBox(api, conversation, changed);
-  const buttons = [toolbar.nextEcho, sessionPolicyButton(api, changed), exportButton(api), forget.button];
+  const find = h("button", { onclick: () => showPanel("Find in this session", textSearch({ session_id: id })) }, "Find");
+  const buttons = [toolbar.nextEcho, find, sessionPolicyButton(api, changed), exportButton(api), forget.button];
   const actions = h("div.actions", { hidden: true }, toolbar.threads, goToForm(api), buttons);
   const title = h("div.title", h("h1", h("bdi", id)), h("div.actions", facts, toolbar.users));
   const tabs = ["Conversation", "Next prompt"].map((name, index) =>

@@ -12,10 +12,10 @@ let visitedId; // outlives the view, which a jump to another thread builds anew
 export function sessionToolbar(api) {
   let events = [];
 
-  /** Returns the session's events, newest first. */
+  /** Returns the session's events, oldest first. */
   async function refresh(state, shownThreadId) {
     const [threads, found] = await Promise.all([api.get("/threads", { limit: MOST, order: "desc" }), get("api/events", { session_id: api.id, limit: MOST })]);
-    events = found.items;
+    events = found.items.toReversed();
     drawThreads({ threads: threads.items.toReversed(), shownThreadId, headId: state.head_id });
     drawUsers(state.user_ids);
     nextEcho.hidden = events.length === 0;
