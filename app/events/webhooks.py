@@ -28,7 +28,8 @@ class WebhookSender:
         if event is None:  # its session or its user was purged
             return
         item, now = item_of(event), datetime.now(UTC)
-        body = codec.as_text({"type": event.type, "timestamp": item["created_at"], "data": item})
+        message = {"type": event.type, "timestamp": item["created_at"], "tenant": event.tenant, "data": item}
+        body = codec.as_text(message)
         # With its time, so that a receiver of several installations drops none as a duplicate.
         message_id = f"evt_{event.id}_{position_of(event.created_at)}"
         headers = {

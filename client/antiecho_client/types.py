@@ -195,6 +195,7 @@ class WebhookMessage(TypedDict):
 
     type: EventType
     timestamp: str
+    tenant: str
     data: EventListing
 
 

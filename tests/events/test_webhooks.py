@@ -1,8 +1,12 @@
 """Events go to a receiver of the test's own, through the jobs table."""
 
 import base64
+import json
+import runpy
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -29,21 +33,31 @@ class Receiver(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def receiver():
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.received, server.status = [], 500
+@contextmanager
+def serving(handler):
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
-async def test_an_event_is_signed_retried_under_one_id_and_parked(make_site, receiver):
-    url = f"http://127.0.0.1:{receiver.server_port}/hook"
-    site = make_site(webhook_url=url, webhook_secret=SECRET, job_max_attempts=2)
-    http, services = await site.tenant(), site.app.state.services
+@pytest.fixture
+def receiver():
+    with serving(Receiver) as server:
+        server.received, server.status = [], 500
+        yield server
+
+
+def webhook_runner(site):
+    services = site.app.state.services
     only_webhooks = {JobKind.WEBHOOK: handlers_for(services)[JobKind.WEBHOOK]}
-    runner = JobRunner(site.database, services.settings, only_webhooks)
+    return JobRunner(site.database, services.settings, only_webhooks)
+
+
+async def test_an_event_is_signed_retried_under_one_id_and_parked(make_site, receiver):
+    site = make_site(webhook_url=receiver.url, webhook_secret=SECRET, job_max_attempts=2)
+    http, runner = await site.tenant("hooked"), webhook_runner(site)
     await echo_in(SessionClient(http))
     assert receiver.received == []
 
@@ -61,8 +75,29 @@ async def test_an_event_is_signed_retried_under_one_id_and_parked(make_site, rec
     assert len({headers["webhook-id"] for headers, _ in receiver.received}) == 1
     for headers, body in receiver.received:
         message = Webhook(SECRET).verify(body, headers)
-        assert message == {"type": "echo", "timestamp": event["created_at"], "data": event}
+        assert message == {
+            "type": "echo",
+            "timestamp": event["created_at"],
+            "tenant": "hooked",
+            "data": event,
+        }
         assert REPLY.encode() not in body
+
+
+async def test_the_slack_example_announces_a_stop_and_no_other_event(make_site, receiver, monkeypatch):
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", receiver.url)
+    monkeypatch.setenv("ANTIECHO_WEBHOOK_SECRET", SECRET)
+    receiver.status = 200
+    with serving(runpy.run_path(Path(__file__).parents[2] / "examples/slack_alert.py")["Alerts"]) as alerts:
+        site = make_site(webhook_url=alerts.url, webhook_secret=SECRET)
+        session = SessionClient(await site.tenant(), "<!channel>")
+        await session.record("Hello?", "I stopped.", stopped=await echo_in(session))
+        await webhook_runner(site).drain(5)
+    [(_, body)] = receiver.received
+    shown = json.loads(body)["blocks"][0]["text"]
+    assert shown["type"] == "plain_text"
+    assert shown["text"].startswith("Antiecho stopped the agent in session <!channel>: exact")
+    assert not await site.database.fetch("SELECT FROM jobs WHERE kind = 'webhook'")
 
 
 @pytest.mark.parametrize("secret", [None, "", "not base64!"])

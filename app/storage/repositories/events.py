@@ -45,7 +45,7 @@ _SAVE = f"""
 """
 _READ = """
     SELECT e.id, type, kind, action, would_have, reason, subjects, feedback, e.created_at, turn_id, user_id,
-        conversation_id, (SELECT session_id FROM conversations WHERE id = conversation_id)
+        tenant, conversation_id, (SELECT session_id FROM conversations WHERE id = conversation_id)
     FROM events e
 """
 _IN_SESSION = "conversation_id = (SELECT id FROM conversations WHERE tenant = $1 AND session_id = {})"
@@ -92,6 +92,7 @@ class Event(NamedTuple):
     created_at: datetime
     turn_id: UUID | None
     user_id: str | None
+    tenant: str
     conversation_id: int
     session_id: str
 
