@@ -34,24 +34,31 @@ class _Step(NamedTuple):
 class _Conversation:
     number: int
     keys: list[_Key]
+    latest: tuple[float, bytes] | None = None  # when its latest call was made, and what that held
+    file: str = ""
 
 
-def conversations_in(calls: Iterable[Call]) -> Iterator[Saved]:
-    """Takes calls in the order of their times. Each conversation comes whole, with a negative scope."""
+def conversations_in(calls: Iterable[Call], files_with_replies: set[str]) -> Iterator[Saved]:
+    """Takes calls in the order of their times, and notes their files. Each conversation comes whole."""
     with closing(DiskSorter[_Step]()) as steps:
         joiner = _Joiner()
         for call in calls:
-            step = joiner.join(call)
+            history = _History(call)
+            if history.has_reply:
+                files_with_replies.add(call.file)
+            step = joiner.join(call, history)
             steps.add(step.conversation, step)
         reply: list[Saved] = []
         for number, call, replaces in steps.sorted():
-            new = [Saved(call.line, -1 - number, "", [message]) for message in call.input]
+            new = [Saved(call.line, number, "", [message], file=call.file) for message in call.input]
             if not replaces:
                 yield from reply
             elif reply and new:
                 new[0].usage = reply[0].usage
             yield from new
-            reply = [Saved(call.line, -1 - number, "", [each], usage=call.usage) for each in call.output]
+            reply = [
+                Saved(call.line, number, "", [each], None, call.usage, call.file) for each in call.output
+            ]
         yield from reply
 
 
@@ -62,6 +69,7 @@ class _History:
         said = [_said_in(saved) for saved in (*call.input, *call.output)]
         self.length = len(call.input)
         self.roles = [role for role, _ in said]
+        self.has_reply = any(role == "assistant" and words for role, words in said)
         self._words = [words for _, words in said]
         self.through = [b""]  # of the first n messages, without system messages, which often hold a clock
         for role, words in said:
@@ -95,12 +103,13 @@ class _Joiner:
         self._numbers = count()
         self._open: LRUCache[_Key, deque[_Conversation]] = LRUCache(_MAX_KEYS)
 
-    def join(self, call: Call) -> _Step:
-        history = _History(call)
+    def join(self, call: Call, history: _History) -> _Step:
+        latest = call.time, history.through[-1]
         found = (
             (conversation, known, replaces)
             for key, known, replaces in _ways_to_continue(call, history)
             for conversation in reversed(self._open.get(key, ()))
+            if conversation.latest != latest or conversation.file == call.file  # a copied file is no retry
         )
         conversation, known, replaces = next(found, None) or (
             _Conversation(next(self._numbers), []),
@@ -112,6 +121,7 @@ class _Joiner:
                 self._open[key].remove(conversation)
                 if not self._open[key]:
                     del self._open[key]
+        conversation.latest, conversation.file = latest, call.file
         conversation.keys = list(_keys_after(call, history))
         for key in conversation.keys:
             self._open.setdefault(key, deque(maxlen=_MAX_ALIKE)).append(conversation)
@@ -119,7 +129,7 @@ class _Joiner:
 
 
 def _ways_to_continue(call: Call, history: _History) -> Iterator[tuple[_Key, int, bool]]:
-    """The surest first: a key, how many of the messages are known by it, and if the last reply is replaced."""
+    """The surest first: a key, how many messages are known by it, and if the last reply is replaced."""
     session, through, ends = call.session, history.through, history.reply_ends
     if call.previous_id:
         yield ("response", call.previous_id), 0, False

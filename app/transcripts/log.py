@@ -37,6 +37,7 @@ class Saved:
     messages: list[Any]
     id: str | None = None
     usage: Usage | None = None
+    file: str = ""
 
 
 class Call(NamedTuple):
@@ -50,17 +51,19 @@ class Call(NamedTuple):
     trace: str = ""
     id: str = ""
     previous_id: str = ""
+    file: str = ""
+    time: float = 0
 
 
 class Log:
     """A message with an `id` waits a while, since a later line may add to it or take it back."""
 
-    def __init__(self) -> None:
+    def __init__(self, file: str, calls: DiskSorter[Call]) -> None:
         self.line = 0
         self.format: Callable[[Json, Log], bool] | None = None  # the reader of the latest item
         self.session = ""  # of the latest message
-        self.notes: LRUCache[str, str] = LRUCache(_MAX_NOTES)  # for a reader, from one item to another
-        self.calls = DiskSorter[Call]()
+        self.notes: LRUCache[str, Any] = LRUCache(_MAX_NOTES)  # for a reader, from one item to another
+        self._file, self._calls = file, calls
         self._scope = 0
         self._time = 0.0
         self._waiting: deque[Saved | BadLine] = deque()
@@ -74,14 +77,16 @@ class Log:
     ) -> None:
         """With no `session`, it stays in the conversation of the message before it."""
         self.session = session or self.session
-        self._waiting.append(Saved(self.line, self._scope, self.session, list(messages), id, usage))
+        self._waiting.append(
+            Saved(self.line, self._scope, self.session, list(messages), id, usage, self._file)
+        )
 
     def add_call(self, call: Call, time: Any) -> None:
         self._time = time_in(time) or self._time
-        self.calls.add(self._time, call)
+        self._calls.add(self._time, call._replace(file=self._file, time=self._time))
 
     def skip(self, cause: str) -> None:
-        self._waiting.append(BadLine(self.line, cause))
+        self._waiting.append(BadLine(self.line, cause, self._file))
 
     def recent(self, session: str = "") -> Iterator[Saved]:
         """The conversation's messages that can still be changed, newest first."""

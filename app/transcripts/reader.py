@@ -12,10 +12,9 @@ from app.transcripts.calls import conversations_in
 from app.transcripts.formats import FORMATS
 from app.transcripts.formats.messages import is_message, to_openai
 from app.transcripts.formats.requests import items_in, session_in
-from app.transcripts.log import Log, Saved, Usage, dig, usage_in
-from app.transcripts.records import records_in
-from app.transcripts.table import NO_OPTIONS, FileOptions
-from app.transcripts.text import BadLine, Readable, Record
+from app.transcripts.log import Call, Log, Saved, Usage, dig, usage_in
+from app.transcripts.sorting import DiskSorter
+from app.transcripts.text import BadLine, Record
 
 MAX_INTERLEAVED = 200
 
@@ -30,7 +29,8 @@ class Entry(NamedTuple):
     line: int
     message: Message
     interleaved: bool  # known by a session id, so its conversation may go on after another's messages
-    usage: Usage | None = None
+    usage: Usage | None
+    file: str
 
 
 @dataclass
@@ -39,15 +39,42 @@ class _Conversation:
     length: int = 0
 
 
-def read_transcript(file: Readable, options: FileOptions = NO_OPTIONS) -> Iterator[Entry | BadLine]:
-    """Every message of a binary file, and a `BadLine` for whatever had to be skipped."""
-    return entries_in(records_in(file, options))
+class Reader:
+    """Reads files one by one. Logged calls wait for the end, since a conversation's may be in many files."""
+
+    def __init__(self) -> None:
+        self.files_with_replies: set[str] = set()  # among their logged calls
+        self._calls = DiskSorter[Call]()
+
+    def messages(self, records: Iterable[Record | BadLine], file: str = "") -> Iterator[Entry | BadLine]:
+        """Every message of one file, and a `BadLine` for whatever had to be skipped."""
+        return _numbered(_saved_in(records, Log(file, self._calls)))
+
+    def messages_of_calls(self) -> Iterator[Entry | BadLine]:
+        """Their conversations count from 0 again."""
+        return _numbered(conversations_in(self._calls.sorted(), self.files_with_replies))
+
+    def close(self) -> None:
+        self._calls.close()
 
 
 def entries_in(records: Iterable[Record | BadLine]) -> Iterator[Entry | BadLine]:
+    """All of one file."""
+    with closing(Reader()) as reader:
+        count = 0
+        for entry in reader.messages(records):
+            count = max(count, entry.conversation + 1) if isinstance(entry, Entry) else count
+            yield entry
+        for entry in reader.messages_of_calls():
+            yield (
+                entry._replace(conversation=count + entry.conversation) if isinstance(entry, Entry) else entry
+            )
+
+
+def _numbered(items: Iterable[Saved | BadLine]) -> Iterator[Entry | BadLine]:
     conversations: LRUCache[tuple[int, str], _Conversation] = LRUCache(MAX_INTERLEAVED)
     count = 0
-    for saved in _saved_in(records):
+    for saved in items:
         if isinstance(saved, BadLine):
             yield saved
         elif saved.messages:
@@ -59,26 +86,27 @@ def entries_in(records: Iterable[Record | BadLine]) -> Iterator[Entry | BadLine]
 
 
 def _entries(conversation: _Conversation, saved: Saved) -> Iterator[Entry | BadLine]:
-    number, position = conversation.number, conversation.length
+    number, position, line = conversation.number, conversation.length, saved.line
     for raw in (raw for message in saved.messages for raw in to_openai(message)):
         try:
-            yield Entry(number, position, saved.line, Message.parse(raw), bool(saved.session), saved.usage)
+            yield Entry(
+                number, position, line, Message.parse(raw), bool(saved.session), saved.usage, saved.file
+            )
         except ValueError as fault:
-            yield BadLine(saved.line, f"Message {position} of conversation {number} {fault}.")
+            yield BadLine(line, f"Message {position} of conversation {number} {fault}.", saved.file)
 
 
-def _saved_in(records: Iterable[Record | BadLine]) -> Iterator[Saved | BadLine]:
-    log = Log()
-    with closing(log.calls):
-        for record in records:
-            log.line, value = record
-            if isinstance(record, BadLine):
-                log.skip(record.cause)
-            elif not _read(value, log):
+def _saved_in(records: Iterable[Record | BadLine], log: Log) -> Iterator[Saved | BadLine]:
+    for record in records:
+        if isinstance(record, BadLine):
+            log.line = record.number
+            log.skip(record.cause)
+        else:
+            log.line = record.line
+            if not _read(record.value, log):
                 log.skip(_NO_TRANSCRIPT)
-            yield from log.settled()
-        yield from log.settled(is_over=True)
-        yield from conversations_in(log.calls.sorted())
+        yield from log.settled()
+    yield from log.settled(is_over=True)
 
 
 def _read(value: Any, log: Log) -> bool:

@@ -6,7 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import IO, Any, Generic, TypeVar
+from itertools import pairwise, starmap
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -15,29 +16,35 @@ _BYTES_PER_RECORD = 200
 
 
 class DiskSorter(Generic[T]):
-    """A stable merge sort over temporary files. A small input never leaves memory."""
+    """A stable merge sort over a temporary file. A small input never leaves memory."""
 
     def __init__(self) -> None:
         self._batch: list[tuple[Any, bytes]] = []
         self._bytes = 0
-        self._files: list[IO[bytes]] = []
+        self._file = tempfile.SpooledTemporaryFile(1)  # noqa: SIM115
+        self._starts = [0]  # of each sorted batch in the file, and of the next
 
     def add(self, key: Any, record: T) -> None:
         self._batch.append((key, data := pickle.dumps(record)))
         self._bytes += len(data) + _BYTES_PER_RECORD
         if self._bytes > _BATCH_BYTES:
-            self._files.append(file := tempfile.TemporaryFile())  # noqa: SIM115
             for pair in sorted(self._batch, key=_key):
-                pickle.dump(pair, file)
+                pickle.dump(pair, self._file)
+            self._starts.append(self._file.tell())
             self._batch, self._bytes = [], 0
 
     def sorted(self) -> Iterator[T]:
-        batches = (*map(_pairs_in, self._files), sorted(self._batch, key=_key))
+        batches = (*starmap(self._pairs_between, pairwise(self._starts)), sorted(self._batch, key=_key))
         return (pickle.loads(data) for _, data in heapq.merge(*batches, key=_key))
 
     def close(self) -> None:
-        for file in self._files:
-            file.close()
+        self._file.close()
+
+    def _pairs_between(self, at: int, end: int) -> Iterator[tuple[Any, bytes]]:
+        while at < end:
+            self._file.seek(at)
+            pair, at = pickle.load(self._file), self._file.tell()
+            yield pair
 
 
 def time_in(value: Any) -> float | None:
@@ -52,10 +59,3 @@ def time_in(value: Any) -> float | None:
 
 def _key(pair: tuple[Any, bytes]) -> Any:
     return pair[0]
-
-
-def _pairs_in(file: IO[bytes]) -> Iterator[tuple[Any, bytes]]:
-    file.seek(0)
-    with suppress(EOFError):
-        while True:
-            yield pickle.load(file)

@@ -161,8 +161,9 @@ def _check_grouping(header: Header, options: FileOptions) -> None:
         return
     for at, (name, first, second) in enumerate(zip(header.names, *header.sample[:2], strict=False)):
         if at not in header.columns.values() and first.strip() and first == second:
-            fix = f'Say so with --conversation-column "{name.strip()}", or use --conversation-column {NO_COLUMN}.'
-            raise _Unclear(header.line, f'The column "{name.strip()}" may tell conversations apart. {fix}')
+            shown = f'"{name.strip()}"'
+            fix = f"Say so with --conversation-column {shown}, or use --conversation-column {NO_COLUMN}."
+            raise _Unclear(header.line, f"The column {shown} may tell conversations apart. {fix}")
 
 
 def _candidates(head: str, options: FileOptions) -> Iterator[Header]:

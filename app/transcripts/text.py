@@ -24,6 +24,7 @@ class Record(NamedTuple):
 class BadLine(NamedTuple):
     number: int
     cause: str
+    file: str = ""
 
     def __str__(self) -> str:
         return f"line {self.number}: {self.cause}"

@@ -1,3 +1,4 @@
+import gzip
 import json
 import tracemalloc
 
@@ -7,7 +8,9 @@ from typer.testing import CliRunner
 
 from app.cli.scan import scan
 from tests.echo.conversation import said, step
+from tests.transcripts.test_formats import SAMPLES
 
+REQUESTS = SAMPLES / "litellm-proxy.loop.jsonl"
 REPLY = "Your order has shipped and will arrive on Tuesday."
 ASKED = {"role": "user", "content": "Where is my order?"}
 ECHOING = [{"role": "system", "content": "Be kind."}, ASKED, said(REPLY), ASKED, said(REPLY)]
@@ -126,3 +129,105 @@ def test_memory_does_not_grow_with_a_conversation(saved):
         return size
 
     assert peak(150) < peak(30) + 1_000_000
+
+
+def test_each_sample_is_one_conversation_with_its_one_fault():
+    report = json.loads(run(SAMPLES, "--json", "--no-model").stdout)
+    kinds = {".exact": "exact", ".loop": "tool_loop"}
+    faults = {str(path): kinds[path.suffixes[0]] for path in SAMPLES.glob("*.*.*")}
+    assert sorted((each["file"], each["kind"]) for each in report["findings"]) == sorted(faults.items())
+    assert {each["conversation"] for each in report["findings"]} == set(range(16))
+    counts = ("conversations", "replies", "calls", "skipped_lines", "unread_replies", "unreadable_files")
+    assert [report[name] for name in counts] == [16, 70, 39, 0, 0, []]
+
+
+def test_a_loop_is_one_finding_with_what_the_log_says_it_cost():
+    (loop,) = json.loads(run(SAMPLES / "opencode.loop.json", "--json").stdout)["findings"]
+    assert (loop["turn"], loop["last_turn"], loop["steps_wasted"]) == (3, 4, 2)
+    assert (loop["cost_cents"], loop["cost_is_estimate"]) == (0.8, False)
+    assert loop["prompt_tokens_wasted"] > 2 * 9000  # the cached tokens count too
+
+
+def test_two_loops_are_two_findings(saved):
+    other = [message for _ in range(60) for message in step("pay", {"id": 9}, "declined")]
+    findings = json.loads(run(saved([*LOOPING, said("I give up."), ASKED, *other]), "--json").stdout)[
+        "findings"
+    ]
+    assert [(each["steps_wasted"], each["cost_is_estimate"]) for each in findings] == [(1, True), (58, True)]
+
+
+def test_a_request_log_is_joined_across_the_files_of_a_folder(tmp_path):
+    (folder := tmp_path / "day").mkdir()
+    for number, line in enumerate(REQUESTS.read_bytes().splitlines()):
+        (folder / f"{9 - number}.json.gz").write_bytes(gzip.compress(line))
+    (folder / "notes.txt").write_text("no log")
+    result = run(tmp_path, "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["conversations"], report["replies"]) == (0, 1, 5)
+    assert [each["file"] for each in report["findings"]] == [str(folder / "7.json.gz")]
+
+
+@pytest.mark.parametrize("sample", [REQUESTS, SAMPLES / "openinference.exact.jsonl"])
+def test_a_copy_of_a_log_adds_no_repeats_to_the_first(sample, tmp_path):
+    (copy := tmp_path / "copy.jsonl").write_bytes(sample.read_bytes())
+    one, two = (json.loads(run(*files, "--json").stdout) for files in ([sample], [sample, copy]))
+    assert [two[name] for name in ("conversations", "replies", "steps_wasted")] == [
+        2 * one[name] for name in ("conversations", "replies", "steps_wasted")
+    ]
+
+
+def test_a_gzip_file_that_was_cut_fails_and_keeps_its_findings(tmp_path):
+    lines = [ECHOING, *([{"role": "user", "content": f"{n:x>999}"}] for n in range(300))]
+    (path := tmp_path / "a.jsonl.gz").write_bytes(
+        gzip.compress("\n".join(map(json.dumps, lines)).encode())[:-30]
+    )
+    result = run(path, "--json")
+    assert (result.exit_code, found(result)) == (2, [(0, 4, "exact")])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [],
+        [[ASKED, ASKED]],
+        [[ASKED, {"role": "assistant", "body": REPLY}]],
+        [{"type": "said", "words": REPLY}] * 3,
+        [{"model": "m", "messages": [ASKED]}],
+    ],
+)
+def test_a_file_whose_replies_were_not_read_is_never_clean(saved, lines):
+    result = run(saved(*lines), saved(HEALTHY, name="healthy.json"))
+    assert result.exit_code == 2
+    assert "Can't read" in result.stderr
+    assert "Only a part was read" in result.stdout
+
+
+def test_the_html_report_keeps_text_as_text(saved, tmp_path):
+    markup = said("<script>alert(1)</script> {{ 7 * 7 }} Your order has shipped \ud800 today.")
+    run(saved([ASKED, markup, ASKED, markup], name="a&b.json"), "--html", page := tmp_path / "report.html")
+    html = page.read_text("utf-8")
+    assert "<script" not in html
+    assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7 * 7 }}" in html
+    assert "a&amp;b.json" in html
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "options"),
+    [
+        ("Chats of May\n\nTicket ID;Author Type;Message Body", "7;{role};{text}", []),
+        ("sep=|\nTEXT|ROLE", "{text}|{role}", []),
+        ("Wer\tWas", "{role}\t{text}", ["--role-column", "Wer", "--text-column", "was"]),
+        ("role:text", "{role}:{text}", ["--separator", ":"]),
+        ("Vorgang,role,text", "7,{role},{text}", ["--conversation-column", "Vorgang"]),
+        ("role,text", "Ms {role},{text}", ["--role", "Ms Agent=assistant", "--role", "Ms End-user=user"]),
+        ("role,text,Straße", "{role},{text},", ["--encoding", "cp1252"]),
+    ],
+)
+def test_a_table_is_read_or_the_error_names_the_option(tmp_path, header, row, options):
+    roles = {"user": "End-user", "assistant": "Agent"}
+    rows = (row.format(role=roles[each["role"]], text=each["content"]) for each in ECHOING[1:])
+    (path := tmp_path / "chats.csv").write_bytes("\r\n".join([header, *rows]).encode("cp1252"))
+    if options:
+        refused = run(path)
+        assert (refused.exit_code, options[0] in refused.stderr) == (2, True)
+    assert found(run(path, "--json", *options)) == [(0, 3, "exact")]

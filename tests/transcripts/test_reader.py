@@ -5,7 +5,8 @@ import json
 import pytest
 
 from app.messages.model import Message
-from app.transcripts.reader import read_transcript
+from app.transcripts.reader import entries_in
+from app.transcripts.records import records_in
 from app.transcripts.text import BadLine
 from app.transcripts.turns import group_turns
 
@@ -17,7 +18,7 @@ def as_lines(*values):
 
 
 def read(saved):
-    return list(read_transcript(io.BytesIO(saved if isinstance(saved, bytes) else saved.encode())))
+    return list(entries_in(records_in(io.BytesIO(saved if isinstance(saved, bytes) else saved.encode()))))
 
 
 def messages(saved):
@@ -161,7 +162,7 @@ def test_a_fault_in_a_document_is_named_by_its_line():
 
 def test_json_lines_are_streamed():
     file = io.BytesIO(as_lines(*CHAT).encode() * 20_000)
-    next(read_transcript(file))
+    next(entries_in(records_in(file)))
     assert file.tell() < 200_000
 
 
@@ -176,3 +177,19 @@ def test_turns_are_one_reply_each():
         ([], [reply]),
         ([user], []),
     ]
+
+
+def test_a_large_document_is_streamed(monkeypatch):
+    monkeypatch.setattr("app.transcripts.records.LARGE_VALUE_CHARS", 1000)
+    file = io.BytesIO(json.dumps({"data": [{"messages": CHAT}] * 3000}).encode())
+    entries = entries_in(records_in(file))
+    next(entries)
+    assert file.tell() < 200_000
+    assert [entry.conversation for entry in entries][-3:] == [2998, 2999, 2999]
+
+
+def test_rows_are_sorted_on_disk_by_conversation_and_time(monkeypatch):
+    monkeypatch.setattr("app.transcripts.sorting._BATCH_BYTES", 1000)
+    rows = (f"{chat},2026-01-{day:02},bot,{chat}{day}" for day in range(20, 0, -1) for chat in "ab")
+    texts = [message.text for message in messages("\n".join(["chat,date,sender,body", *rows]))]
+    assert texts == [f"{chat}{day}" for chat in "ab" for day in range(1, 21)]

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from app.cli.scan.findings import Finding, chars_in
 from app.cli.scan.report import Report
+from app.echo.decision import ABOUT_CALLS
 from app.echo.detector import NEAR_WINDOW_REPLIES, EchoCheck, turns_needed
 from app.echo.exchange import Exchange
 from app.echo.loops.cycles import MAX_CYCLE_STEPS
@@ -21,7 +22,6 @@ from app.transcripts.turns import Turn, TurnGrouper
 
 _OLDER_REPLY_CHARS = 2_000_000  # how far back an exact repeat is found
 _CHARS_PER_ENTRY = 400
-_LOOPS = ("tool_loop", "no_progress")
 _MAX_WAITING = 100
 
 
@@ -63,11 +63,13 @@ class ConversationScan:
         check = EchoCheck(earlier, candidate, self._policy)
         verdict = check.verdict(self._embed(check.texts_to_embed) if check.texts_to_embed else None)
         self._remember(candidate)
-        self._report.count_reply(candidate)
+        self._report.count_reply(candidate, speaking.file)
         self._history_chars += chars_in(turn.input)
         if verdict.is_echo:
             matched = next((each for each in earlier if each.id == verdict.matched_turn_id), None)
-            entry = _first(entries, lambda message: message.calls) if verdict.kind in _LOOPS else speaking
+            entry = (
+                _first(entries, lambda message: message.calls) if verdict.kind in ABOUT_CALLS else speaking
+            )
             usage = next((each.usage for each in reversed(entries) if each.usage), Usage())
             waste = self._report.meter.waste_of(turn.output, usage, self._history_chars)
             self._add(Finding(verdict, entry, candidate, matched, number, waste))
@@ -76,7 +78,7 @@ class ConversationScan:
             self._end_loop()
 
     def _add(self, finding: Finding) -> None:
-        loop, is_loop = self._loop, finding.verdict.kind in _LOOPS
+        loop, is_loop = self._loop, finding.verdict.kind in ABOUT_CALLS
         if loop and is_loop and _continues(loop, finding):
             loop.last_turn, loop.waste = finding.last_turn, loop.waste.plus(finding.waste)
         elif is_loop:

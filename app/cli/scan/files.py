@@ -5,7 +5,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from app.embeddings.backends import Embedder, load_embedder
 from app.embeddings.errors import EmbedderUnavailable
 from app.policy import Policy
 from app.settings import Settings
-from app.transcripts.reader import MAX_INTERLEAVED, Entry, read_transcript
+from app.transcripts.reader import MAX_INTERLEAVED, Entry, Reader
+from app.transcripts.records import records_in
 from app.transcripts.table import FileOptions
 from app.transcripts.text import BadLine, Readable
 
@@ -49,15 +50,18 @@ class Scan:
         size = (
             None if "-" in files else sum(Path(file).stat().st_size for file in files if Path(file).is_file())
         )
-        with self._progress:
+        with self._progress, closing(Reader()) as reader:
             task = self._progress.add_task("", total=size or None, replies=0)
             for name in files:
-                shown = "standard input" if name == "-" else name
+                shown = _shown(name)
                 self._progress.update(task, description=f"Scanning {printable(Path(shown).name)}")
                 try:
-                    self._read_file(name, shown, task)
+                    self._read_file(reader, name, task)
                 except (OSError, EOFError, zlib.error, UnicodeError) as error:
                     self._report.unreadable(shown, f"{getattr(error, 'strerror', None) or error}.")
+            self._progress.update(task, description="Joining logged calls", total=None)
+            self._scan(reader.messages_of_calls(), task)
+        self._report.check_files(name for name in map(_shown, files) if name not in reader.files_with_replies)
 
     def _files_at(self, name: str) -> list[str]:
         if not Path(name).is_dir():
@@ -68,20 +72,19 @@ class Scan:
             self._report.unreadable(name, f"It holds no file that ends in .{', .'.join(_SUFFIXES)}.")
         return files
 
-    def _read_file(self, name: str, shown: str, task: TaskID) -> None:
+    def _read_file(self, reader: Reader, name: str, task: TaskID) -> None:
         with ExitStack() as stack:
             source = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
             file: Any = _FileWithProgress(source, self._progress, task)
             if name.lower().endswith(".gz"):
                 file = stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb"))
-            before = self._report.start_file(shown)
-            self._scan(read_transcript(file, self._options), task)
-            self._report.end_file(before)
+            self._scan(reader.messages(records_in(file, self._options), _shown(name)), task)
 
     def _scan(self, entries: Iterator[Entry | BadLine], task: TaskID) -> None:
         report = self._report
         scans: dict[int, ConversationScan] = {}  # the least recently continued comes first
         previous = None
+        report.start_counting()
         try:
             for entry in entries:
                 if isinstance(entry, BadLine):
@@ -115,6 +118,10 @@ class Scan:
         except EmbedderUnavailable as error:
             self._report.note(f"{error.detail} This scan judges by words alone.")
             return None
+
+
+def _shown(name: str) -> str:
+    return "standard input" if name == "-" else name
 
 
 def _finish(scans: dict[int, ConversationScan]) -> None:

@@ -20,7 +20,7 @@ _CHARS_PER_TOKEN = 4
 
 
 class Waste(NamedTuple):
-    """A step is one call to the model. `tokens` are those of the output, and `prompt_tokens` those it read."""
+    """A step is one call to the model. `tokens` are those it wrote, and `prompt_tokens` those it read."""
 
     steps: int = 0
     tokens: int = 0

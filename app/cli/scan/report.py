@@ -4,8 +4,8 @@ import heapq
 import json
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
@@ -37,7 +37,8 @@ class Report:
         self.kinds: Counter[str] = Counter()
         self.unreadable_files: list[str] = []
         self._waste = Waste()
-        self._file, self._first_conversation = "", 0
+        self._first_conversation = 0
+        self._files_with: defaultdict[str, set[str]] = defaultdict(set)
 
     def __enter__(self) -> Self:
         self._spool = tempfile.SpooledTemporaryFile(1 << 20, mode="w+", encoding="ascii")
@@ -49,35 +50,40 @@ class Report:
     def note(self, text: str) -> None:
         self.notes.print(printable(text), soft_wrap=True)
 
-    def start_file(self, name: str) -> Counter[str]:
-        self._file, self._first_conversation = name, self.read["conversations"]
-        return self.read.copy()
+    def start_counting(self) -> None:
+        """The conversations that follow count on from those before."""
+        self._first_conversation = self.read["conversations"]
 
-    def end_file(self, before: Counter[str]) -> None:
+    def check_files(self, names: Iterable[str]) -> None:
         """A file in which no reply was judged is never clean."""
-        read = self.read - before
-        if not read["messages"]:
-            cause = "No message in it could be read." if read["skipped_lines"] else "It holds no messages."
-            self.unreadable(self._file, cause)
-        elif not read["replies"]:
-            self.unreadable(self._file, "No conversation in it has a model's reply that scan can read.")
+        known = self._files_with["replies"] | set(self.unreadable_files)
+        for name in (name for name in names if name not in known):
+            if name in self._files_with["messages"]:
+                self.unreadable(name, "No conversation in it has a model's reply that scan can read.")
+            elif name in self._files_with["skipped_lines"]:
+                self.unreadable(name, "No message in it could be read.")
+            else:
+                self.unreadable(name, "It holds no messages.")
 
     def count_message(self, entry: Entry) -> None:
+        self._files_with["messages"].add(entry.file)
         self.read["messages"] += 1
         conversations = self._first_conversation + entry.conversation + 1
         self.read["conversations"] = max(self.read["conversations"], conversations)
 
-    def count_reply(self, turn: Exchange) -> None:
+    def count_reply(self, turn: Exchange, file: str) -> None:
         calls = sum(len(message.calls) for message in turn.output)
         if calls or turn.reply:
             self.read.update(replies=1, calls=calls)
+            self._files_with["replies"].add(file)
         elif any(isinstance(part, Opaque) for message in turn.output for part in message.parts):
             self.read["unread_replies"] += 1
 
     def skip(self, line: BadLine) -> None:
         self.read["skipped_lines"] += 1
+        self._files_with["skipped_lines"].add(line.file)
         if self.read["skipped_lines"] <= _MAX_NAMED_LINES:
-            self.note(f"{self._file}, {line}")
+            self.note(f"{line.file}, {line}")
         elif self.read["skipped_lines"] == _MAX_NAMED_LINES + 1:
             self.note("Further lines that can't be read are only counted.")
 
@@ -88,7 +94,8 @@ class Report:
     def add(self, finding: Finding) -> None:
         self.kinds[str(finding.verdict.kind)] += 1
         self._waste = self._waste.plus(finding.waste)
-        place = {"conversation": self._first_conversation + finding.entry.conversation, "file": self._file}
+        entry = finding.entry
+        place = {"conversation": self._first_conversation + entry.conversation, "file": entry.file}
         self._spool.write(json.dumps(place | finding.as_json()) + "\n")
 
     def print_json(self) -> None:
@@ -138,7 +145,8 @@ class Report:
         if not read["replies"]:
             return "Nothing was checked, since no reply could be read."
         inside = f"{_counted(read['messages'], 'message')}, {_counted(read['replies'], 'reply', 'replies')}"
-        scanned = f"{_counted(read['conversations'], 'conversation')} ({inside}, {_counted(read['calls'], 'tool call')})"
+        calls = _counted(read["calls"], "tool call")
+        scanned = f"{_counted(read['conversations'], 'conversation')} ({inside}, {calls})"
         if self.kinds:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.kinds.most_common())
             return f"{_counted(self.kinds.total(), 'finding')} in {scanned}: {kinds}."

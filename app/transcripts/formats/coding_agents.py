@@ -1,17 +1,18 @@
 """The session files of coding agents."""
 
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from app.messages.dialects.base import as_string, objects_in, text_in, without
 from app.messages.parts import Json
 from app.transcripts.formats.messages import Steps, new_call, new_reply, new_result, parsed, to_openai
-from app.transcripts.log import Log, dig, first_of, usage_in
+from app.transcripts.log import Log, Usage, dig, first_of, usage_in
 
 _CLAUDE_ASIDES = ("summary", "file-history-snapshot", "queue-operation", "ai-title", "custom-title")
 _CODEX_ASIDES = ("ghost_snapshot", "compaction", "compaction_summary", "other")
 _GEMINI_TYPES = ("user", "gemini", "info", "error", "warning")
 _OPENHANDS_ASIDES = ("recall", "change_agent_state", "condensation", "condensation_request", "null")
+_OPENHANDS_SDK_ENDINGS = ("Event", "Observation", "Condensation", "CondensationRequest")
 
 
 def read_claude_code(item: Json, log: Log) -> bool:
@@ -154,6 +155,8 @@ def read_opencode(item: Json, log: Log) -> bool:
     if not dig(item, "info", "role") or not isinstance(item.get("parts"), list):
         return False
     info = item["info"]
+    if info.get("summary") is True:  # a compaction says again what was said
+        return True
     steps = Steps(info["role"])
     for part in objects_in(item["parts"]):
         kind = part.get("type")
@@ -163,27 +166,46 @@ def read_opencode(item: Json, log: Log) -> bool:
             steps.think(part.get("text"))
         elif kind == "step-start":
             steps.end_step()
+        elif kind == "step-finish" and "tokens" in part:
+            log.add(*steps.messages(), usage=usage_in(part["tokens"], info.get("modelID"), part.get("cost")))
+            steps = Steps(info["role"])
         elif kind == "tool":
             state = part["state"]
             steps.call(part.get("callID"), part["tool"], state.get("input"))
             if state.get("status") in ("completed", "error"):
                 steps.answer(part.get("callID"), first_of(state, "output", "error"))
-    if info.get("summary") is not True:  # a compaction says again what was said
-        log.add(*steps.messages(), usage=usage_in(info.get("tokens"), info.get("modelID"), info.get("cost")))
+    log.add(*steps.messages(), usage=usage_in(info.get("tokens"), info.get("modelID"), info.get("cost")))
     return True
 
 
 def read_openhands(item: Json, log: Log) -> bool:
-    """Actions and observations. Those of the framework itself, such as changes of state, are left out."""
-    if "role" in item or not ({"action", "args"} <= item.keys() or {"observation", "extras"} <= item.keys()):
+    """The actions and observations of version 0.x. Those of the framework itself are left out."""
+    history = item.get("history")
+    if isinstance(history, list) and history and all(map(_is_openhands_pair, history)):
+        log.start_conversation()
+        for event in chain.from_iterable(history):
+            read_openhands(event, log)
+    elif "role" in item:
         return False
-    call_id = dig(item, "tool_call_metadata", "tool_call_id")
-    if "action" not in item:
+    elif {"action", "args"} <= item.keys():
+        _add_openhands_action(item, log)
+    elif {"observation", "extras"} <= item.keys():
+        call_id = dig(item, "tool_call_metadata", "tool_call_id")
         if call_id := call_id or log.notes.get(f"event {item.get('cause')}"):
             log.add(new_result(call_id, item.get("content")))
-        return True
-    action, args, is_agent = item["action"], item["args"], item.get("source") == "agent"
-    response = dig(item, "tool_call_metadata", "model_response")
+    else:
+        return False
+    return True
+
+
+def _is_openhands_pair(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2 and bool(dig(value[0], "action"))
+
+
+def _add_openhands_action(event: Json, log: Log) -> None:
+    action, args, is_agent = event["action"], event["args"], event.get("source") == "agent"
+    metadata = event.get("tool_call_metadata") or {}
+    response = metadata.get("model_response")
     usage = usage_in(dig(response, "usage"), dig(response, "model"))
     if action in ("system", "message"):
         role = "system" if action == "system" else "assistant" if is_agent else "user"
@@ -191,24 +213,43 @@ def read_openhands(item: Json, log: Log) -> bool:
     elif action == "finish":
         log.add(new_reply(first_of(args, "final_thought", "outputs.content", "thought")), usage=usage)
     elif is_agent and action not in _OPENHANDS_ASIDES:
-        call_id = log.notes[f"event {item.get('id')}"] = call_id or f"event {item.get('id')}"
-        name = dig(item, "tool_call_metadata", "function_name") or action
+        name = f"event {event.get('id')}"
+        call_id = log.notes[name] = metadata.get("tool_call_id") or name
         arguments = args if action == "think" else without(args, ("thought", "reasoning_content"))
-        call = new_call(call_id, name, arguments)
-        if (
-            dig(response, "id")
-            and (started := log.find(response["id"]))
-            and dig(item, "tool_call_metadata", "total_calls_in_response") != 1
-        ):
-            started.messages[0]["tool_calls"].append(call)
-        else:
-            thought = None if action == "think" else args.get("thought")
-            log.add(
-                new_reply(thought if isinstance(thought, str) else dig(thought, "text"), [call]),
-                id=dig(response, "id"),
-                usage=usage,
-            )
+        thought = None if action == "think" else first_of(args, "thought.text", "thought")
+        reply_id = dig(response, "id") if metadata.get("total_calls_in_response") != 1 else None
+        call = new_call(call_id, metadata.get("function_name") or action, arguments)
+        _add_call(log, call, thought if isinstance(thought, str) else None, reply_id, usage)
+
+
+def read_openhands_sdk(item: Json, log: Log) -> bool:
+    """The events of version 1."""
+    kind = item.get("kind")
+    if "role" in item or "source" not in item or not str(kind).endswith(_OPENHANDS_SDK_ENDINGS):
+        return False
+    call_id = item.get("tool_call_id")
+    if kind == "MessageEvent":
+        log.add({"role": item["llm_message"]["role"], "content": text_in(item["llm_message"]["content"])})
+    elif kind == "ActionEvent" and item["tool_name"] == "finish":
+        log.add(new_reply(dig(item, "action", "message")))
+    elif kind == "ActionEvent":
+        arguments = item.get("action") or first_of(
+            item, "tool_call.arguments", "tool_call.function.arguments"
+        )
+        call = new_call(call_id, item["tool_name"], arguments)
+        _add_call(log, call, text_in(item.get("thought")), item.get("llm_response_id"), None)
+    elif call_id and item.get("tool_name") != "finish":
+        result = first_of(item, "observation.content", "observation.output", "observation", "error")
+        log.add(new_result(call_id, text_in(result) or result or item.get("rejection_reason")))
     return True
+
+
+def _add_call(log: Log, call: Json, text: str | None, reply_id: str | None, usage: Usage | None) -> None:
+    """Calls that one reply made are saved as one event each."""
+    if reply_id and (started := log.find(reply_id)):
+        started.messages[0]["tool_calls"].append(call)
+    else:
+        log.add(new_reply(text, [call]), id=reply_id, usage=usage)
 
 
 def read_swe_agent(item: Json, log: Log) -> bool:

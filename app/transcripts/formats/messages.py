@@ -24,6 +24,7 @@ _LANGCHAIN_TYPES = ("human", "ai", "system", "tool")
 _CALL_PARTS = ("tool-call", "tool_call")
 _RESULT_PARTS = ("tool-result", "tool_call_response")
 _STEP_PARTS = (*_CALL_PARTS, *_RESULT_PARTS)
+_OUTPUT_TYPES = ("text", "json", "error-text", "error-json")
 _TOOL_BLOCKS = ("tool_use", "tool_result")
 
 
@@ -134,14 +135,14 @@ def _from_langchain(saved: Json) -> list[Json] | None:
         kind = saved["id"][-1]
     kind = str(kind).lower().removesuffix("chunk").removesuffix("message")
     fields = next((saved[name] for name in ("data", "kwargs") if isinstance(saved.get(name), dict)), saved)
-    if saved.get("role") is not None or not (
-        kind in _LANGCHAIN_TYPES or (kind == "chat" and "role" in fields)
-    ):
+    calls = [_call(call, "args") for call in objects_in(fields.get("tool_calls")) if "args" in call]
+    calls = calls or objects_in(dig(fields, "additional_kwargs", "tool_calls"))
+    if saved.get("role") is not None:  # Langfuse gives it a role, and leaves its calls as they were
+        return [saved | {"tool_calls": calls}] if calls else None
+    if not (kind in _LANGCHAIN_TYPES or (kind == "chat" and "role" in fields)):
         return None
     message = {"role": ROLES.get(kind) or fields["role"], "content": fields.get("content")}
-    calls = [_call(call, "args") for call in objects_in(fields.get("tool_calls"))]
-    if isinstance(extra := fields.get("additional_kwargs"), dict):
-        calls = calls or objects_in(extra.get("tool_calls"))
+    calls = calls or objects_in(fields.get("tool_calls"))
     if calls:
         message["tool_calls"] = calls
     if "tool_call_id" in fields:
@@ -190,7 +191,9 @@ def _add_tool_part(steps: Steps, part: Json, marks_steps: bool) -> bool:
     call_id, name = first_of(fields, "toolCallId", "id"), first_of(fields, "toolName", "name")
     outputs = [fields[key] for key in ("output", "result", "response", "errorText") if key in fields]
     if kind in _RESULT_PARTS and "state" not in fields:
-        steps.answer(call_id, outputs[0] if outputs else "")
+        output = outputs[0] if outputs else ""
+        is_typed = isinstance(output, dict) and output.get("type") in _OUTPUT_TYPES and "value" in output
+        steps.answer(call_id, output["value"] if is_typed else output)
     elif kind.startswith(("tool-", "dynamic-tool")) or kind in _CALL_PARTS:
         if "state" in fields and not marks_steps:
             steps.say(None)

@@ -9,6 +9,8 @@ from app.transcripts.formats.requests import new_call_to_model, session_in
 from app.transcripts.log import Call, Log, dig, first_of, usage_in
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
+_EVENT_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+_REPLY_EVENT = "gen_ai.choice"
 _MAX_NAME_DEPTH = 20
 _NO_CONTENT = "This call to a model was traced without its messages. Turn on the tracer's capture of content."
 
@@ -68,8 +70,34 @@ def read_opentelemetry(item: Json, log: Log) -> bool:
         return False
     for holder in (item, *objects_in(item.get("events"))):
         flat |= _attributes(holder.get("attributes"))
-    _read_span(item, _nested(flat), log)
+    events = [*objects_in(item.get("events")), *objects_in(parsed(flat.get("events")))]
+    name = item.get("eventName") or flat.get("event.name")
+    if "body" in item and (name in _EVENT_ROLES or name == _REPLY_EVENT):  # a log record holds one event
+        span = f"span {first_of(item, 'spanId', 'span_id')}"
+        events = log.notes.setdefault(span, [])
+        events.append(
+            {"name": name, "attributes": _plain(item["body"]) if "spanId" in item else item["body"]}
+        )
+        if name != _REPLY_EVENT:
+            return True
+        del log.notes[span]
+    _read_span(item, _nested(_messages_of(events) | flat), log)
     return True
+
+
+def _messages_of(events: list[Json]) -> Json:
+    """Up to version 1.36, the conventions had an event for each message. These are the later attributes."""
+    asked, answers = [], []
+    for event in events:
+        name = event.get("event.name") or event.get("name")
+        fields = _attributes(event.get("attributes", event))
+        fields = parsed(fields.get("gen_ai.event.content")) or fields
+        if name == _REPLY_EVENT:
+            reply = parsed(fields.get("message"))
+            answers.append(reply if isinstance(reply, dict) else {"content": reply})
+        elif role := _EVENT_ROLES.get(str(name)):
+            asked.append(fields | {"role": role, "tool_call_id": role == "tool" and fields.get("id")})
+    return {"gen_ai.input.messages": asked, "gen_ai.output.messages": answers} if asked else {}
 
 
 def _read_span(span: Json, attributes: Json, log: Log) -> None:
