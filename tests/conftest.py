@@ -6,9 +6,9 @@ import pytest
 from app.services import Services
 from app.settings import Settings
 from app.storage.migrate import migrate
+from tests.support.provider import ScriptedProvider
 from tests.support.servers import Servers
 from tests.support.sessions import SessionClient, http_client
-from tests.support.upstream import ScriptedUpstream
 
 
 @pytest.fixture(scope="session")
@@ -26,13 +26,18 @@ def database_url(servers):
 
 @pytest.fixture(scope="session")
 def upstream():
-    with ScriptedUpstream() as running:
+    with ScriptedProvider() as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def env(servers, database_url, upstream):
-    return servers.env(database_url, ANTIECHO_SWEEP_SECONDS="1", ANTIECHO_UPSTREAM_URL=upstream.url)
+    return servers.env(
+        database_url,
+        ANTIECHO_SWEEP_SECONDS="1",
+        ANTIECHO_UPSTREAM_URL=upstream.url,
+        ANTIECHO_ANTHROPIC_URL=upstream.anthropic_url,
+    )
 
 
 @pytest.fixture(scope="session")

@@ -51,7 +51,7 @@ async def unignore_turns(call: Writing, body: TurnIds) -> Response:
 @router.get("/tools", response_model=Page[dict[str, Any]])
 async def list_tools() -> Response:
     """Tools with which an agent manages its own context, in the form of OpenAI's `tools`."""
-    return JsonResponse({"items": tools.TOOLS, "next": None})
+    return JsonResponse({"items": [tool.for_chat() for tool in tools.TOOLS], "next": None})
 
 
 @router.post("/sessions/{sid}/tools/{name}", response_model=Page[Listed] | Flags | Page[Found] | TurnText)

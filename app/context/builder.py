@@ -52,7 +52,7 @@ class PromptBuilder:
         self.branch = branch
         self.request = request
         self.family = family_of(request.model or DEFAULT_MODEL)
-        self.budget = request.max_tokens or branch.policy.max_tokens or DEFAULT_MAX_TOKENS
+        self.budget = request.max_tokens or DEFAULT_MAX_TOKENS
         stored_tokens = branch.tip.tokens_through if branch.tip else 0
         self.system = entries_of(request.system or [], self.family)
         self.input = entries_of(input, self.family, stored_tokens)

@@ -6,6 +6,7 @@ class BudgetTooSmall(Problem):
     code = "budget_too_small"
 
     def __init__(self, required_tokens: int, max_tokens: int, attachment_tokens: int = 0) -> None:
+        self.attachment_tokens = attachment_tokens
         remedy = "Raise it, or shorten them."
         if attachment_tokens:
             remedy = (

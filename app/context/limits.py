@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from app.context.schemas import ContextRequest
 from app.messages import codec
+from app.messages.dialects.tools import chosen_tool_name, response_format_text, tools_text
 from app.messages.families import ModelFamily
-from app.messages.schemas import response_format_text, tools_text
 from app.messages.tokens import MESSAGE_FRAMING, text_tokens
 from app.policy import Policy
 
@@ -126,6 +126,4 @@ def _choice_tokens(request: ContextRequest, family: ModelFamily) -> int:
     choice = request.tool_choice
     if not isinstance(choice, dict):
         return int(choice == "none")
-    named = choice.get("function", choice)
-    name = named.get("name", "") if isinstance(named, dict) else ""
-    return _FORCED_CALL_OVERHEAD + text_tokens(str(name), family)
+    return _FORCED_CALL_OVERHEAD + text_tokens(chosen_tool_name(choice), family)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from uuid import UUID
 
 from app.memory.recall.segments import searchable_text
+from app.messages.dialects.tools import tool_names
 from app.messages.model import Message
 from app.messages.parts import Json
-from app.messages.schemas import tool_names
 
 _READ_TOOL = re.compile(r"(?<![a-zA-Z0-9])read_context$")  # an MCP client puts its server's name before it
 _OPENING_CHARS = 2000

@@ -1,12 +1,13 @@
 """What a caller asks of the context, and what comes back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
 from pydantic import Field, PlainValidator, TypeAdapter, WithJsonSchema
 from typing_extensions import TypedDict
 
+from app.context.calibration import Calibration
 from app.messages.fields import AnyText, InputMessages, JsonObject, RequestModel, SystemMessages
 from app.messages.model import Message
 from app.policy import MAX_BUDGET_TOKENS, Budget, Name
@@ -142,6 +143,22 @@ class Context:
     max_tokens: int
     report: Report
     is_unchanged: bool = False  # the messages are exactly those of a gateway request
+    calibration: Calibration = field(default_factory=Calibration)
+    counted: int = 0  # `tokens` before the calibration
+
+    def calibrated(self, calibration: Calibration, budget: int) -> "Context":
+        """For one that was built within `calibration.room_in(budget)`."""
+        tokens = min(budget, calibration.corrected(self.tokens))
+        saved = calibration.corrected(self.report.tokens_before) - calibration.corrected(self.tokens)
+        report = replace(self.report, tokens_before=tokens + saved)
+        return replace(
+            self,
+            tokens=tokens,
+            max_tokens=budget,
+            report=report,
+            calibration=calibration,
+            counted=self.tokens,
+        )
 
     def figures(self) -> dict[str, Any]:
         """Its size and its cuts, with no text. `fixed_tokens` are those of the system prompt and tools."""

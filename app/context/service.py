@@ -10,6 +10,7 @@ from uuid import UUID
 from prometheus_client import Counter
 
 from app.context.builder import PromptBuilder
+from app.context.calibration import calibration_at
 from app.context.compaction import last_checkpoint
 from app.context.errors import BudgetTooSmall, HeadKeepsMoving
 from app.context.notes import NoteWriter
@@ -23,7 +24,7 @@ from app.messages.model import Message
 from app.messages.tokens import message_tokens
 from app.messages.vocabulary import encoding_for, is_loaded
 from app.offload import run_sized
-from app.policy import Policy
+from app.policy import DEFAULT_MAX_TOKENS, Policy
 from app.storage.branch import Branch
 from app.storage.database import Database
 from app.storage.history import History
@@ -70,6 +71,9 @@ class ContextWindowManager:
         if not is_loaded(vocabulary):
             await asyncio.to_thread(encoding_for, vocabulary)
         size = len(codec.encode([input, request.system, request.tools, request.response_format]))
+        budget = request.max_tokens or branch.policy.max_tokens or DEFAULT_MAX_TOKENS
+        calibration = await calibration_at(self._history, branch, request.model)
+        request = request.model_copy(update={"max_tokens": calibration.room_in(budget)})
         for _ in range(_ATTEMPTS):
             builder = await run_sized(size, partial(PromptBuilder, branch, request, input, asker or Asker()))
             builder.input = [entry for entry in builder.input if entry.index not in leave_out_input]
@@ -78,6 +82,10 @@ class ContextWindowManager:
             except BranchMoved:
                 branch = await self._found_again(branch)
                 continue
+            except BudgetTooSmall as error:
+                required = calibration.corrected(error.fields["required_tokens"])
+                raise BudgetTooSmall(required, budget, error.attachment_tokens) from None
+            context = context.calibrated(calibration, budget)
             _TOKENS_BEFORE.inc(context.report.tokens_before)
             _TOKENS_AFTER.inc(context.tokens)
             return context

@@ -86,16 +86,3 @@ class OwnKeyRequired(Problem):
             "All tenants share the server's account at the provider, so what it stores is out of reach. "
             "Send your own provider key, and your Antiecho key as X-Antiecho-Key."
         )
-
-
-class HistoryNeeded(Problem):
-    """Anthropic's own code, on which its SDK sends the whole history by itself."""
-
-    status = 404
-    code = "thread_not_found"
-
-    def __init__(self) -> None:
-        super().__init__(
-            "This thread can't go on from what the provider holds. "
-            'Send the whole conversation again, with `thread: {"type": "create"}`.'
-        )

@@ -64,8 +64,8 @@ async def save_ids(
     withheld = [*reply.withheld_items, *(() if reply.held_as else map(item_id, reply.messages))]
     ids |= {name: Mismatch() for name in withheld if name}
     unsent = _unsent(request) if turn and turn.row.status == "COMPLETED" else Mismatch()
-    if (own_id := str(reply.envelope.get("id"))) in ids and own_id != reply.held_as:
-        ids[own_id] = Mismatch(previous_id=reply.held_as) if reply.held_as else unsent
+    if reply.id in ids and reply.id != reply.held_as:
+        ids[reply.id] = Mismatch(previous_id=reply.held_as) if reply.held_as else unsent
     if conversation := _conversation_key(request):
         ids[conversation] = None
         if not reply.held_as:

@@ -64,7 +64,7 @@ class Rules:
         request, model = self.request, self.request.fields.model or DEFAULT_MODEL
         sent = await run_sized(request.size, lambda: count_messages(refused.messages, model))
         sent += overhead_tokens(request.context_request(refused.max_tokens), family_of(model))
-        return self.windows.learn(*self._model, sent, overflow)
+        return self.windows.learn(*self._model, refused.calibration.corrected(sent), overflow)
 
     @property
     def _model(self) -> tuple[str, str, int | None]:

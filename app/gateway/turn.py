@@ -68,6 +68,7 @@ class GatewayTurn:
         self._request = request
         self._seen: Session | None = None  # as `find` read it, until a write has been tried
         self.stored: TurnResult | None = None
+        self._prompt: Context | None = None  # of the latest draft, unless that is the first
 
     @property
     def opened(self) -> TurnResult:
@@ -106,7 +107,7 @@ class GatewayTurn:
     ) -> Context:
         if self._request.fields.is_chained and self.opened.context:
             return self.opened.context
-        return await self._services.previews.next_draft(
+        self._prompt = await self._services.previews.next_draft(
             self.opened,
             self._submitted,
             self._routing,
@@ -115,6 +116,7 @@ class GatewayTurn:
             without_text=without_text,
             max_tokens=budget,
         )
+        return self._prompt
 
     async def branch(self) -> Branch:
         """The turns that the open one follows."""
@@ -214,6 +216,7 @@ class GatewayTurn:
             if reply.envelope.get(name) and request.body.get(name)
         ]
         facts = {"repeats": repeats, "held_as": reply.held_as, "is_partial": reply.is_partial}
+        facts |= self._calibration_after(reply)
         envelope = reply.envelope | dict.fromkeys(repeats)
         return {"reply": envelope} | {name: value for name, value in facts.items() if value}
 
@@ -222,6 +225,16 @@ class GatewayTurn:
         request, prompt = self._request, self.stored and self.stored.context
         facts = {"history": request.options.history, "is_chained": request.fields.is_chained}
         return facts | {"is_observed": done.is_observed} | (prompt.figures() if prompt else {})
+
+    def _calibration_after(self, reply: Reply) -> Json:
+        """What the provider's own tools read counts as input too, so such a reply teaches nothing."""
+        prompt, fields = self._prompt or (self.stored and self.stored.context), self._request.fields
+        if not (prompt and prompt.counted and fields.model) or prompt.report.exact_count:
+            return {}
+        usage = None if any(message.attachments for message in reply.messages) else reply.usage
+        is_compacted = prompt.report.tokens_before > prompt.tokens
+        calibration = prompt.calibration.after(prompt.counted, usage, has_tools=bool(fields.tools), is_compacted=is_compacted)
+        return {"calibration": {fields.model: list(calibration)}} if calibration.counted else {}
 
     def _kept(self) -> Json:
         return self.opened.body.details.get(_DETAIL) or {}

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from genai_prices import Usage, calc_price, extract_usage
+from genai_prices import Usage, calc_price
+
+from app.messages.dialects.replies import usage_in
 
 MOST_CENTS = 1e12
-
-_NO_OUTPUT = {"completion_tokens": 0, "output_tokens": 0}
 
 
 def list_price_cents(usage: dict[str, Any], model: str) -> float | None:
@@ -38,14 +38,3 @@ def readings_of(name: str) -> Iterator[tuple[str, str | None]]:
     if slash:
         yield model, provider
         yield name, "openrouter"
-
-
-def usage_in(usage: dict[str, Any]) -> Usage | None:
-    """Reads the `usage` object of any of the three protocols."""
-    is_anthropic = any(name.startswith("cache_") for name in usage) and "input_tokens" in usage
-    flavor = "chat" if "prompt_tokens" in usage else "default" if is_anthropic else "responses"
-    provider = "anthropic" if flavor == "default" else "openai"
-    try:
-        return extract_usage({"usage": _NO_OUTPUT | usage}, provider_id=provider, api_flavor=flavor).usage
-    except (ValueError, ArithmeticError):
-        return None

@@ -21,14 +21,14 @@ from app.web.errors import InternalError
 _VERSION = version("antiecho")
 _TOOLS = [
     types.Tool(
-        name=tool["name"],
-        description=tool["description"],
-        input_schema=tool["parameters"],
+        name=tool.name,
+        description=tool.description,
+        input_schema=tool.schema,
         annotations=types.ToolAnnotations(
-            read_only_hint=tool["name"] not in WRITING_TOOLS, destructive_hint=False, open_world_hint=False
+            read_only_hint=tool.name not in WRITING_TOOLS, destructive_hint=False, open_world_hint=False
         ),
     )
-    for tool in (each["function"] for each in TOOLS)
+    for tool in TOOLS
 ]
 
 _log = structlog.get_logger()

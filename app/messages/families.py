@@ -41,7 +41,7 @@ class PatchedImages:
 
 @dataclass(frozen=True, eq=False)
 class ModelFamily:
-    """The overheads are what OpenAI's reported `prompt_tokens` leave once the visible text is counted."""
+    """The overheads are what a provider's reported usage leaves once the visible text is counted."""
 
     vocabulary: Vocabulary = "o200k_base"
     images: TiledImages | PatchedImages = TiledImages(85, 170)
@@ -79,6 +79,7 @@ _FAMILIES = {
     r"gpt-5\.[234]": replace(_GPT_5, images=PatchedImages(1.21, 2500)),
     r"gpt-5\.[5-9]": replace(_GPT_5, images=PatchedImages(1.21, 10_000)),
     r"gpt-5": _GPT_5,
+    r"(.*[.:])?claude": replace(_UNKNOWN, call_overhead=30),
 }
 
 

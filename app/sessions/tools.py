@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
+from app.messages.dialects.tools import Tool
 from app.messages.model import Message
 from app.messages.text import clean
 from app.offload import run_sized
@@ -20,16 +21,9 @@ from app.turns.placement import branch_before
 _LABEL_CHARS = 60
 
 
-def _tool(name: str, description: str, properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
-    parameters = {"type": "object", "properties": properties, "required": required}
-    return {
-        "type": "function",
-        "function": {
-            "name": name,
-            "description": description,
-            "parameters": parameters | {"additionalProperties": False},
-        },
-    }
+def _tool(name: str, description: str, properties: dict[str, Any], required: list[str]) -> Tool:
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    return Tool(name, description, schema)
 
 
 _TURN_IDS = {

@@ -9,21 +9,12 @@ from app.embeddings.service import EmbeddingService
 from app.settings import Settings
 from app.storage.migrate import migrate
 from tests.gateway.chats import Chat
-from tests.support.provider import ScriptedProvider
 from tests.support.sessions import SessionClient, http_client
 
 
 @pytest.fixture(scope="session")
-def upstream():
-    with ScriptedProvider() as running:
-        yield running
-
-
-@pytest.fixture(scope="session")
-def gateway(servers, env, upstream):
-    return servers.api(
-        env | {"ANTIECHO_UPSTREAM_URL": upstream.url, "ANTIECHO_ANTHROPIC_URL": upstream.anthropic_url}
-    )
+def gateway(servers, env):
+    return servers.api(env)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from app.llm.errors import UpstreamTimedOut, UpstreamUnreachable
 from app.settings import Settings
 from tests.gateway.chats import ADVICE, Chat, user
 from tests.support.servers import free_port
-from tests.support.sessions import ok
+from tests.support.sessions import SessionClient, ok
 from tests.support.upstream import Failure, Reply
 
 HELLO = {"model": "default", "messages": [user("Hi")]}
@@ -71,7 +71,8 @@ async def test_a_silent_upstream_is_a_504(upstream, gate_after):
     assert raised.value.status == 504
 
 
-async def test_without_an_upstream_the_error_names_the_setting(session, upstream):
+async def test_without_an_upstream_the_error_names_the_setting(own_gateway, upstream):
+    session = SessionClient(await own_gateway(upstream_url=None))
     chat = Chat(session, upstream)
     for request in (chat.say("Hi"), chat.sdk.models.list()):
         with pytest.raises(openai.InternalServerError, match="ANTIECHO_UPSTREAM_URL") as raised:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.gateway.chats import assistant, identity_of_raw, result, texts, tokens_in, user
+from tests.support.prompts import call_faults, role_faults
 from tests.support.sessions import ok
 from tests.support.upstream import Reply, call
 
@@ -21,6 +22,7 @@ async def test_a_long_tool_run_is_stored_once_on_one_branch_and_stays_in_budget(
         after_excerpts = last["content"].rpartition("</recalled_excerpts>\n\n")[2]
         assert (first, last | {"content": after_excerpts}) == (system, history[-3])
         assert tokens_in(chat.last_prompt, model.name) <= 2000
+        assert call_faults(chat.last_prompt) == list(role_faults(chat.last_prompt)) == []
     assert list(map(identity_of_raw, await chat.session.messages())) == list(
         map(identity_of_raw, history[:-1])
     )

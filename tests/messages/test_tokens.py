@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from app.context.limits import overhead_tokens
 from app.context.schemas import ContextRequest
+from app.messages.dialects.tools import response_format_text, tools_text
 from app.messages.families import family_of
 from app.messages.images import size_of_data_url
 from app.messages.model import Message
-from app.messages.schemas import response_format_text, tools_text
 from app.messages.tokens import count_messages, count_text
 from app.messages.vocabulary import encoding_for
 from app.storage.repositories.images import take_images

@@ -15,7 +15,7 @@ def faults_in(context, input=(), history=None):
     """
     sources = context.report.sources
     messages, input = _raw(context.messages), _raw(input)
-    faults = _call_faults(messages) + _block_faults(messages)
+    faults = call_faults(messages) + _block_faults(messages)
     if not sum(source.tokens for source in sources) < context.tokens <= context.max_tokens:
         faults.append(f"{context.tokens} tokens in a budget of {context.max_tokens}")
     if len(sources) != len(context.messages):
@@ -109,7 +109,7 @@ def _reasoning(message):
     return _blocks(message, "thinking"), [message.get(name) for name in _REASONING]
 
 
-def _call_faults(messages):
+def call_faults(messages):
     faults, waiting, is_chat = [], [], False
     for message, following in zip(messages, [*messages[1:], None], strict=False):
         role, kind = message.get("role"), message.get("type")

@@ -37,7 +37,8 @@ class ScriptedProvider(ScriptedUpstream):
         self._server.RequestHandlerClass = _Handler
         self.anthropic_url = self.url.removesuffix("/v1")
         self.responses = ResponsesApi()
-        self.apis = {"/v1/responses": self.responses, "/v1/messages": MessagesApi()}
+        self.messages = MessagesApi()
+        self.apis = {"/v1/responses": self.responses, "/v1/messages": self.messages}
         self.refusals = []
 
 
@@ -45,13 +46,19 @@ class _Handler(upstream._Handler):
     def do_GET(self):
         if self.headers.get("Upgrade"):  # Codex tries a WebSocket first, and takes this as "use HTTP"
             return self._send(426, Failure().body)
-        super().do_GET()
+        super().do_GET() if "/models" in self.path else self._describe_request()
+
+    def _describe_request(self):
+        """The provider's other routes answer with what they were sent."""
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self._send(200, {"path": self.path, "headers": headers, "body": body}, {"request-id": "req_1"})
 
     def do_POST(self):
         provider = self.server.upstream
         api = provider.apis.get(urlsplit(self.path).path)
         if api is None:
-            return super().do_POST()
+            return super().do_POST() if "/chat/completions" in self.path else self._describe_request()
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         try:
             api.check(body)

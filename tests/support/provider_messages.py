@@ -18,6 +18,14 @@ _MAX_CACHE_MARKS = 4
 class MessagesApi:
     def __init__(self):
         self._thinking_of = {}  # a call's id: the thinking block that came with it
+        self._threads = {}  # a reply's id: the messages up to it, until it is continued
+
+    def history(self, body):
+        """With what the provider holds of a thread."""
+        previous_id = (body.get("thread") or {}).get("previous_message_id")
+        if previous_id and previous_id not in self._threads:
+            raise Refused(f"There is no thread at {previous_id}.", 404)
+        return [*self._threads.get(previous_id, ()), *body["messages"]]
 
     def check(self, body):
         if "max_tokens" not in body or not body.get("messages"):
@@ -26,11 +34,14 @@ class MessagesApi:
             _check_message(message, is_last=message is body["messages"][-1])
         turns = [  # neighbours of one role count as one turn
             (role, [block for message in group for block in _blocks(message["content"])])
-            for role, group in groupby(body["messages"], lambda message: message["role"])
+            for role, group in groupby(self.history(body), lambda message: message["role"])
         ]
         _check_pairs(turns)
         self._check_thinking_is_back(turns)
         blocks = [block for _, content in turns for block in content]
+        searches = _values(blocks, "server_tool_use", "id")
+        if set(_values(blocks, "web_search_tool_result", "tool_use_id")) - set(searches):
+            raise Refused("A search result follows no search.")
         markable = [body, *body.get("tools", []), *_blocks(body.get("system", [])), *blocks]
         if sum(bool(each.get("cache_control")) for each in markable) > _MAX_CACHE_MARKS:
             raise Refused(f"More than {_MAX_CACHE_MARKS} blocks have cache_control.")
@@ -57,7 +68,7 @@ class MessagesApi:
             name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
             content.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
         reason = _STOP_REASONS.get(step.finish_reason, step.finish_reason)
-        return {
+        message = {
             "id": new_id("msg"),
             "type": "message",
             "role": "assistant",
@@ -67,6 +78,11 @@ class MessagesApi:
             "stop_sequence": None,
             "usage": USAGE,
         } | step.fields
+        if thread := body.get("thread"):
+            said = {"role": "assistant", "content": message["content"]}
+            self._threads[message["id"]] = [*self.history(body), said]
+            self._threads.pop(thread.get("previous_message_id"), None)
+        return message
 
     def events(self, message):
         begun = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
@@ -133,5 +149,7 @@ def _deltas(block):
         deltas = [{"type": "thinking_delta", "thinking": word} for word in words(block["thinking"])]
         signed = {"type": "signature_delta", "signature": block["signature"]}
         return {"thinking": "", "signature": ""}, [*deltas, signed]
+    if "input" not in block:
+        return {}, []
     pieces = halves(json.dumps(block["input"]))
     return {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]

@@ -10,7 +10,6 @@ from uuid import uuid4
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.errors import Problem
-from app.gateway.errors import HistoryNeeded
 from app.gateway.protocols.anthropic_prompt import with_prompt
 from app.gateway.protocols.anthropic_stream import (
     Assembly,
@@ -24,15 +23,28 @@ from app.gateway.protocols.base import Fields, Holds, Piece, Protocol, Reply, St
 from app.llm.client import Upstream
 from app.llm.errors import UpstreamRefused
 from app.messages.dialects.base import as_string, text_in, without
+from app.messages.dialects.errors import anthropic_error, final_status
 from app.messages.fields import AnyText, GatewayMessages, JsonObject
 from app.messages.model import Message
 from app.messages.parts import Json
 from app.policy import Name
 from app.services import Services
-from app.web.responses import anthropic_error, final_status
 
 _NO_USAGE = {"input_tokens": 0, "output_tokens": 0}
 _OF_THE_ENDING = ("stop_details", "incomplete_content")
+
+
+class HistoryNeeded(Problem):
+    """Anthropic's own code, on which its SDK sends the whole history by itself."""
+
+    status = 404
+    code = "thread_not_found"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "This thread can't go on from what the provider holds. "
+            'Send the whole conversation again, with `thread: {"type": "create"}`.'
+        )
 
 
 class MessagesFields(BaseModel):

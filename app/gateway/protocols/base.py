@@ -58,6 +58,12 @@ class Reply:
     held_as: str | None = None  # the id under which the provider holds this reply, if it does
     withheld_items: Sequence[str] = ()  # ids that the client got, of items that the provider would refuse
     is_partial: bool = False
+
+    @property
+    def id(self) -> str:
+        """As the client gets it."""
+        return str(self.envelope.get("id"))
+
     error: Json | None = None  # what the provider reported in its place, under a status of success
 
 

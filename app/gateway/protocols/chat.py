@@ -17,12 +17,12 @@ from app.llm.errors import UpstreamRefused
 from app.messages import codec
 from app.messages.dialects import CHAT
 from app.messages.dialects.base import objects_in, read_call
+from app.messages.dialects.errors import openai_error
 from app.messages.fields import GatewayMessages, JsonObject
 from app.messages.model import Message
 from app.messages.parts import Json
 from app.policy import Name
 from app.services import Services
-from app.web.responses import openai_error
 
 _HOW_IT_IS_SENT = ("stream", "stream_options")
 _DONE = b"[DONE]"

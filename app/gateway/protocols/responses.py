@@ -19,12 +19,12 @@ from app.llm.client import Upstream
 from app.llm.errors import UpstreamRefused
 from app.messages import codec
 from app.messages.dialects.base import objects_in, without
+from app.messages.dialects.errors import final_status, openai_error
 from app.messages.fields import AnyText, GatewayMessages, JsonObject
 from app.messages.model import Message, reply_text
 from app.messages.parts import Json
 from app.policy import Name
 from app.services import Services
-from app.web.responses import final_status, openai_error
 
 _HOW_IT_IS_SENT = ("stream", "stream_options", "client_metadata")
 _OWN_MESSAGE = "msg_antiecho"

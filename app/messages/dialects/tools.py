@@ -1,7 +1,7 @@
-"""Tool schemas and response formats, written out the way OpenAI shows them to its models."""
+"""Tools and response formats in any protocol, and how OpenAI writes them out for its models."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from app.messages import codec
 
@@ -11,6 +11,16 @@ _NAMED_SCHEMAS = ("properties", "$defs", "definitions")
 _REMARKS = ("default", "examples", "format", "pattern", "minimum", "maximum")
 _MAX_REFERENCES = 200
 _MAX_DEPTH = 30
+
+
+class Tool(NamedTuple):
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+    def for_chat(self) -> dict[str, Any]:
+        function = {"name": self.name, "description": self.description, "parameters": self.schema}
+        return {"type": "function", "function": function}
 
 
 def tools_text(tools: list[dict[str, Any]], *, terse: bool) -> str:
@@ -27,6 +37,10 @@ def tool_names(tools: Iterable[Any]) -> Iterator[str]:
             yield name
         for inner in (fields.get("tools"), fields.get("allowed_tools")):
             yield from tool_names(inner if isinstance(inner, list) else ())
+
+
+def chosen_tool_name(choice: dict[str, Any]) -> str:
+    return str(_object(choice.get("function", choice)).get("name", ""))
 
 
 def response_format_text(response_format: dict[str, Any]) -> str:
