@@ -35,7 +35,9 @@ class Calibration(NamedTuple):
         room = min((budget - self.offset) / self.slope, budget / _LEAST_RATIO)
         return max(int(room), math.ceil(budget / _MOST_RATIO))
 
-    def after(self, counted: int, usage: Json | None, *, has_tools: bool, is_compacted: bool = False) -> "Calibration":
+    def after(
+        self, counted: int, usage: Json | None, *, has_tools: bool, is_compacted: bool = False
+    ) -> "Calibration":
         """The line stays while it is a little too high, since each change moves the window and its cache.
 
         Compacted prompts differ in their mix of text, so a line that followed them down would swing.

@@ -218,7 +218,9 @@ class GatewayCall:
             return
         branch = await turn.branch()
         hold = await hold_back_for(self._services, branch, prompt, turn.opened.row.created_at)
-        holds_all = rules.rejects or rules.stops(hold.last_echo_kind) or self._request.fields.holds_stream
+        fields = self._request.fields
+        is_irreplaceable = fields.holds_stream or (fields.has_one_draft and hold.follows_a_repeated_call())
+        holds_all = rules.rejects or rules.stops(hold.last_echo_kind) or is_irreplaceable
         self._gate.set_rule(hold.still_tracks, holds_all=holds_all)
 
     async def _next_prompt(self, budget: int, decision: Decision, earlier: Draft | None) -> Context:

@@ -7,7 +7,7 @@ from time import monotonic
 from app.context.schemas import Context
 from app.echo.detector import NEAR_WINDOW_REPLIES
 from app.echo.normalize import normalize
-from app.gateway.protocols.base import KEEP_ALIVE, Holds, Piece, Reply
+from app.gateway.protocols.base import KEEP_ALIVE, Holds, Piece, Reply, ends_in_a_repeated_call
 from app.gateway.response import GatewayResponse
 from app.messages.model import Message, reply_text
 from app.services import Services
@@ -99,6 +99,9 @@ class HoldBack:
         self._same_so_far += (_opening([message]) for message in older)
         self._text = ""
         self._compared_length = 0
+
+    def follows_a_repeated_call(self) -> bool:
+        return ends_in_a_repeated_call([message for turn in self._window for message in turn.body.output])
 
     def still_tracks(self, piece: str) -> bool:
         if len(self._text) >= _COMPARED_CHARS:

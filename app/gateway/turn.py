@@ -233,7 +233,9 @@ class GatewayTurn:
             return {}
         usage = None if any(message.attachments for message in reply.messages) else reply.usage
         is_compacted = prompt.report.tokens_before > prompt.tokens
-        calibration = prompt.calibration.after(prompt.counted, usage, has_tools=bool(fields.tools), is_compacted=is_compacted)
+        calibration = prompt.calibration.after(
+            prompt.counted, usage, has_tools=bool(fields.tools), is_compacted=is_compacted
+        )
         return {"calibration": {fields.model: list(calibration)}} if calibration.counted else {}
 
     def _kept(self) -> Json:

@@ -60,6 +60,8 @@ async def test_each_provider_gets_its_own_key_and_what_it_stores_takes_the_calle
     first = await chat.send([user("Hi")], thread={"type": "create"})
     thread = {"type": "continue", "previous_message_id": first.id}
     with pytest.raises(anthropic.NotFoundError, match="provider_id_not_found"):
-        await chat.send([user("What did I say?")], headers={"Authorization": f"Bearer {other}"}, thread=thread)
+        await chat.send(
+            [user("What did I say?")], headers={"Authorization": f"Bearer {other}"}, thread=thread
+        )
     await chat.send([user("What did I say?")], thread=thread)
     assert chat.model.headers[-1]["x-api-key"] == "sk-a"

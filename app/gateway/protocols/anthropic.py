@@ -19,7 +19,17 @@ from app.gateway.protocols.anthropic_stream import (
     opening_of,
     rest_of,
 )
-from app.gateway.protocols.base import Fields, Holds, Piece, Protocol, Reply, StreamReader, data_of, object_in
+from app.gateway.protocols.base import (
+    Fields,
+    Holds,
+    Piece,
+    Protocol,
+    Reply,
+    StreamReader,
+    data_of,
+    ends_in_a_repeated_call,
+    object_in,
+)
 from app.llm.client import Upstream
 from app.llm.errors import UpstreamRefused
 from app.messages.dialects.base import as_string, text_in, without
@@ -241,10 +251,7 @@ def _may_loop_after_thinking(messages: Iterable[Message]) -> bool:
     """
     run = takewhile(lambda message: message.role != "user", reversed(list(messages)))
     replies = [message for message in run if message.role == "assistant"]
-    if not any(reply.is_signed for reply in replies):
-        return False
-    earlier = {(call.name, call.arguments) for reply in replies[1:] for call in reply.calls}
-    return any((call.name, call.arguments) in earlier for call in replies[0].calls)
+    return any(reply.is_signed for reply in replies) and ends_in_a_repeated_call(replies[::-1])
 
 
 def _new_envelope(model: str | None) -> Json:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from app.gateway.protocols.base import object_in
+from app.gateway.protocols.base import joined_text, object_in
 from app.messages import codec
 from app.messages.dialects.base import objects_in, without
 from app.messages.parts import Json
@@ -45,8 +45,7 @@ class Assembly:
     def message(self) -> Json:
         blocks = {index: dict(block) for index, block in self.blocks.items()}
         for (index, name), pieces in self._pieces.items():
-            # A character outside the BMP may arrive as two escapes in two events.
-            text = "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+            text = joined_text(pieces)
             if (block := blocks.get(index)) is None or not text:
                 continue
             if name == "partial_json":

@@ -179,6 +179,11 @@ class Protocol(ABC):
         """SDKs take a clean close for success, so a failure needs an event of its own."""
 
 
+def ends_in_a_repeated_call(replies: Sequence[Message]) -> bool:
+    earlier = {(call.name, call.arguments) for reply in replies[:-1] for call in reply.calls}
+    return any((call.name, call.arguments) in earlier for reply in replies[-1:] for call in reply.calls)
+
+
 def data_of(event: bytes) -> bytes | None:
     lines = [line[5:].removeprefix(b" ") for line in event.splitlines() if line.startswith(b"data:")]
     return b"\n".join(lines) if lines else None
