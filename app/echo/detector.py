@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from app.echo.dialogue import detect_courtesies, detect_parrot, detect_repeated_question
 from app.echo.exact import detect_exact
 from app.echo.exchange import Exchange
 from app.echo.excuses import EXCUSES, Excuses
-from app.echo.loops.cycles import MAX_CYCLE_STEPS, ROUNDS_ALLOWED, detect_tool_loop
+from app.echo.loops.cycles import MAX_CYCLE_STEPS, ROUNDS_ALLOWED, detect_copied_calls, detect_tool_loop
+from app.echo.loops.progress import detect_no_progress
 from app.echo.loops.run import steps_in
 from app.echo.near.likeness import Vectors
 from app.echo.near.service import detect_near
@@ -14,7 +16,17 @@ from app.echo.self_repeat import detect_self_repeat
 from app.echo.window import Detector, NeedsVectors, Repeat, Window
 from app.policy import Policy
 
-DETECTORS: tuple[Detector, ...] = (detect_tool_loop, detect_exact, detect_self_repeat, detect_near)
+DETECTORS: tuple[Detector, ...] = (
+    detect_copied_calls,
+    detect_tool_loop,
+    detect_exact,
+    detect_self_repeat,
+    detect_no_progress,
+    detect_parrot,
+    detect_courtesies,
+    detect_near,
+    detect_repeated_question,
+)
 """They run in this order. The verdict is the first echo, or else the first repeat that has an excuse."""
 
 NEAR_WINDOW_REPLIES = 20

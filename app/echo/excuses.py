@@ -200,8 +200,16 @@ class Excuses:
             else None
         )
 
-    def for_self_repeat(self) -> str | None:
-        is_asked_for = self._request and user_intent.asks_for_refrain(self._request.text)
+    def for_self_repeat(self, rounds: int, *, is_rows: bool) -> str | None:
+        """An order for a song or a fixture still holds when the user goes on with "Longer, please"."""
+        asked = [turn.request.text for turn in self._turns if turn.request][-2:]
+        is_asked_for = any(
+            user_intent.asks_for_refrain(text)
+            or (rounds == 2 and user_intent.asks_for_own_text_back(text))
+            or (is_rows and user_intent.asks_for_bulk_text(text))
+            or (is_rows and 2 * max(user_intent.counts_in(text), default=0) >= rounds)
+            for text in asked
+        )
         return "asked_to_repeat" if is_asked_for else None
 
     @lazy
@@ -257,7 +265,7 @@ class Excuses:
         steps, now = self._steps_behind(self._turns[-1]), self._request_behind(self._turns[-1])
         if not (steps and now) or self.only_calls(self._turns[-1]) or user_intent.is_dissatisfied(now.text):
             return False
-        if any(result.failed for result in steps[-1].results):
+        if steps[-1].failed:
             return True
         new_subjects = raised_by(now, self._request_behind(matched))
         return user_intent.asks_once_more(now.text) or len(new_subjects) <= ("?" not in now.tokens)

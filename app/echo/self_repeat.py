@@ -1,7 +1,10 @@
-"""Finds one reply that goes round in circles."""
+"""Finds one reply that goes round in circles: in its text, its reasoning or the arguments of a call."""
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import NamedTuple
 
 from app.echo.code import looks_like_code, without_code
 from app.echo.exact import same_replies
@@ -15,40 +18,168 @@ _GRAM = 4
 _MIN_CIRCLING_WORDS = 12
 _MIN_SHORT_ROUNDS = 8  # "no, no, no" is emphasis
 _MIN_SENTENCE_WORDS = 4
+_MIN_DOUBLED_WORDS = 8
+_LEAD_IN_TOKENS = 12
+_REASONING_ROUNDS = 4
+_COUNTED_ROUNDS = 16
+_JUDGED_CALLS = 10
+_PROBE_CHARS, _PROBE_STEP, _MAX_PERIOD = 16, 100, 1000
+_RUN_ROUNDS, _RUN_BYTES = 6, 600
+_ROWS, _ROWS_BYTES = 30, 1200
+
+_NUMBER = re.compile(r"\d{1,9}")
+_DATA_SIGN = re.compile(r"[|\t{}<>=\[\]]|\w,[\w\"]|\w\(|\d:\d")
 _STRUCTURED_LINE = re.compile(
     r"\s*(?:[-*+•]\s|\d{1,4}[.)]\s|[\"'\[{<#]\S*[:,]|\[?\d[\d:/-]{4})| {4}|.*?(?:\||\t|\w,\w+,\w)"
 )
 
 
+class _Circle(NamedTuple):
+    rounds: int
+    is_rows: bool = False  # it could be a table or a fixture, had one been asked for
+
+
 def detect_self_repeat(window: Window) -> Repeat | None:
-    rounds = _rounds_in(window.turn.reply) if window.turn.reply else 0
-    if not rounds or same_replies(window):  # an excuse for saying it again covers all of it
-        return None
-    return Repeat(
-        "self_repeat",
-        f"The reply says the same passage {rounds} times",
-        "Your reply went round in circles. Answer again, make each point once, and then stop.",
-        excuse=window.excuses.for_self_repeat(),
+    """An excuse for saying a whole reply again covers all that is in it."""
+    repeats = (
+        Repeat(
+            "self_repeat",
+            f"{where} the same passage {'twice' if circle.rounds == 2 else f'{circle.rounds} times'}",
+            f"Your {what} went round in circles. Answer again, make each point once, and then stop.",
+            excuse=window.excuses.for_self_repeat(circle.rounds, is_rows=circle.is_rows),
+        )
+        for what, where, circle in _circles_in(window)
     )
+    return min(repeats, key=lambda found: found.excuse is not None, default=None)
 
 
-def _rounds_in(reply: Reply) -> int:
-    """How often the reply's prose says the same thing, or 0 if it does not circle."""
-    tokens = reply.tokens
-    if reply.is_whole and len(tokens) - len(set(zip(tokens, tokens[1:], tokens[2:], strict=False))) < 8:
-        return 0
-    text = reply.text
+def without_counters(text: str) -> str:
+    return _NUMBER.sub("0", text)
+
+
+def _circles_in(window: Window) -> Iterator[tuple[str, str, _Circle]]:
+    reply = window.turn.reply
+    if reply and (circle := _in_reply(reply)) and not same_replies(window):
+        yield "reply", "The reply says", circle
+    # The steps before a turn's last result are over, and another draft would not undo them.
+    for message in takewhile(lambda message: message.role == "assistant", reversed(window.turn.output)):
+        if message.reasoning and (circle := _in_reasoning(message.reasoning.text[-_JUDGED_CHARS:])):
+            yield "reasoning", "The reasoning goes through", circle
+        for call in message.calls[-_JUDGED_CALLS:]:
+            if circle := _in_arguments(call.arguments[-_JUDGED_CHARS:]):
+                yield "tool call's arguments", "A call's arguments hold", circle
+
+
+def _in_reply(reply: Reply) -> _Circle | None:
+    tokens, tail = reply.tokens, reply.text[-_JUDGED_CHARS:]
+    if reply.is_whole and len(tokens) - len(set(zip(tokens, tokens[1:], tokens[2:], strict=False))) < 6:
+        return _long_run(tail)
+    if rounds := _rounds_in_prose(reply.text):
+        return _Circle(rounds)
+    return _long_run(tail) or _counted(tail) or (_Circle(2) if _is_doubled(reply) else None)
+
+
+def _in_reasoning(text: str) -> _Circle | None:
+    """A model may draft one sentence a few times while it thinks."""
+    places = range(len(text) - _PROBE_CHARS, 0, -max(len(text) // 12, 1))
+    if all(text.count(text[at : at + _PROBE_CHARS]) < _REASONING_ROUNDS for at in places):
+        return None
+    rounds = _rounds_in_prose(text, _REASONING_ROUNDS)
+    return _Circle(rounds) if rounds else _long_run(text) or _counted(text)
+
+
+def _in_arguments(arguments: str) -> _Circle | None:
+    """Files and code repeat themselves for good reasons, so only a long run to the letter counts."""
+    return _long_run(arguments.replace("\\n", "\n").replace("\\t", "\t"))
+
+
+def _long_run(text: str) -> _Circle | None:
+    """A piece that follows itself to the letter for very long, whether it is words, rows or blank space."""
+    at = 0
+    while at + _RUN_BYTES // 3 < len(text):
+        again = text.find(text[at : at + _PROBE_CHARS], at + 1, at + _MAX_PERIOD)
+        piece, end = text[at : max(again, at)], at
+        while piece and text.startswith(piece, end):
+            end += len(piece)
+        if piece and (circle := _as_run(piece, (end - at) // len(piece), is_last=len(text) - end < 10)):
+            return circle
+        at = max(end - len(piece), at + _PROBE_STEP)
+    return None
+
+
+def _as_run(piece: str, rounds: int, *, is_last: bool) -> _Circle | None:
+    if rounds < _RUN_ROUNDS:
+        return None
+    size = rounds * len(piece.encode(errors="replace"))
+    if len({letter for letter in piece if letter.isalpha()}) < 2:
+        # Zeros, rules and padding are common in data, so they count only if they never end.
+        is_endless = len(piece) <= 3 and is_last
+        return _Circle(rounds, is_rows=True) if is_endless and size >= _ROWS_BYTES else None
+    is_data = bool(_DATA_SIGN.search(piece))
+    is_long = (size >= _ROWS_BYTES and rounds >= _ROWS) if is_data else size >= _RUN_BYTES
+    return _Circle(rounds, is_rows=True) if is_long else None
+
+
+def _counted(text: str) -> _Circle | None:
+    """Prose that says the same over and over, with nothing new but a number that counts up."""
+    lines = without_code(text).splitlines()
+    prose = "\n".join(line for line in lines if not _DATA_SIGN.search(line))
+    prose = prose.rstrip("0123456789")  # a stream may be in the middle of a number
+    pieces, numbers = _NUMBER.split(prose), [int(number) for number in _NUMBER.findall(prose)]
+    for stride in (1, 2, 3):  # the counter may stand in a round several times
+        at = last = len(numbers) - 1
+        while at > stride and pieces[at] == pieces[at - stride]:
+            if numbers[at] - numbers[at - stride] not in (0, 1):
+                break
+            at -= 1
+        rounds = 1 + (last - at) // stride
+        if rounds >= _COUNTED_ROUNDS and _goes_on(pieces[-1], pieces[-1 - stride]):
+            words = normalize(" ".join(pieces[-1 - stride : -1])).split()
+            # Two numbers that both move, as in "plug 3 goes to socket 53", say something.
+            counters = set(numbers[-stride:]) - set(numbers[at + 1 : at + 1 + stride])
+            is_bare = max(counters, default=0) - min(counters, default=0) <= 1
+            if is_bare and length_in_words(words) >= _MIN_SENTENCE_WORDS:
+                return _Circle(rounds, is_rows=True)
+    return None
+
+
+def _goes_on(ending: str, piece: str) -> bool:
+    """A list that comes to a close is no runaway."""
+    return piece.startswith(ending.rstrip())
+
+
+def _is_doubled(reply: Reply) -> bool:
+    """Whether nearly all of it is one text and a copy of that text."""
+    tokens = [token for token in reply.tokens if token[0].isalnum()]
+    slack = min(len(tokens) // 5, _LEAD_IN_TOKENS)
+    start = tokens[slack : slack + _GRAM]
+    for period in range(len(tokens) * 2 // 5, len(tokens) // 2 + slack + 1):
+        if tokens[slack + period : slack + period + _GRAM] == start:
+            same = [first for first, second in zip(tokens, tokens[period:], strict=False) if first == second]
+            is_copy = len(same) >= max(0.4 * len(tokens), period - slack // 2)
+            is_varied = 2 * len(set(zip(same, same[1:], same[2:], strict=False))) > len(same)
+            text = " ".join(tokens)
+            return is_copy and is_varied and _holds_twice(text, same) and "```" not in reply.text
+    return False
+
+
+def _holds_twice(text: str, passage: list[str]) -> bool:
+    return length_in_words(passage) >= _MIN_DOUBLED_WORDS and text.count(" ".join(passage)) == 2
+
+
+def _rounds_in_prose(text: str, least: int = 3) -> int:
+    """How often its prose says the same thing, or 0 if it does not circle."""
     if len(text) > 2 * _JUDGED_CHARS:
         fence = "```\n" * (text.count("```", _JUDGED_CHARS, -_JUDGED_CHARS) % 2)
         text = text[:_JUDGED_CHARS] + "\n" + fence + text[-_JUDGED_CHARS:]
     lines = without_code(text).splitlines()
     prose = "\n".join(line for line in lines if not (_STRUCTURED_LINE.match(line) or looks_like_code(line)))
     sentences = [normal for sentence in SENTENCE_END.split(prose) if (normal := normalize(sentence))]
-    return _back_to_back(" ".join(sentences).split()) or _scattered(sentences)
+    return _back_to_back(" ".join(sentences).split(), least) or _scattered(sentences, least)
 
 
-def _back_to_back(tokens: list[str]) -> int:
-    """The rounds of a passage that follows itself three times or more."""
+def _back_to_back(tokens: list[str], least: int) -> int:
+    """The rounds of a passage that follows itself at `least` so often."""
     last_seen: dict[tuple[str, ...], int] = {}
     period = run = 0
     for end in range(_GRAM, len(tokens) + 2):
@@ -56,7 +187,8 @@ def _back_to_back(tokens: list[str]) -> int:
         if period and end <= len(tokens) and tokens[end - 1] == tokens[end - 1 - period]:
             run += 1
         else:
-            if period and _is_circle(tokens[end - 1 - period : end - 1], rounds := 1 + run // period):
+            rounds = 1 + run // period if period else 0
+            if rounds >= least and _is_circle(tokens[end - 1 - period : end - 1], rounds):
                 return rounds
             period, run = end - last_seen.get(gram, end), _GRAM
         last_seen[gram] = end
@@ -64,19 +196,17 @@ def _back_to_back(tokens: list[str]) -> int:
 
 
 def _is_circle(passage: list[str], rounds: int) -> bool:
-    if rounds < 3:
-        return False
     words = length_in_words([token for token in passage if token[0].isalpha()])
     return words * rounds >= _MIN_CIRCLING_WORDS and (words >= 3 or rounds >= _MIN_SHORT_ROUNDS)
 
 
-def _scattered(sentences: list[str]) -> int:
+def _scattered(sentences: list[str], least: int) -> int:
     """The count of a sentence that keeps coming back, if such sentences make up most of the reply."""
     counts = Counter(sentences)
     returning = {
         sentence: count
         for sentence, count in counts.items()
-        if count >= 3 and length_in_words(sentence.split()) >= _MIN_SENTENCE_WORDS
+        if count >= least and length_in_words(sentence.split()) >= _MIN_SENTENCE_WORDS
     }
     size = sum(len(sentence) * count for sentence, count in returning.items())
     return max(returning.values()) if size > 0.65 * sum(map(len, sentences)) else 0

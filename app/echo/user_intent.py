@@ -2,7 +2,7 @@
 
 import re
 
-from app.echo.lexicon import pattern
+from app.echo.lexicon import lines, pattern
 
 _JUDGED_CHARS = 1000  # at each end of the message
 
@@ -10,6 +10,14 @@ _AGAIN, _COMPLAINT, _OTHER_WORDS = pattern("again"), pattern("complaint"), patte
 _REFRAIN, _ALREADY_SAID = pattern("refrain"), pattern("already_said")
 _DISSATISFIED, _OBJECTS, _ONCE_MORE = pattern("dissatisfied"), pattern("objects"), pattern("once_more")
 _NOD = re.compile(r"(?:\W*\b(?:ok|okay|alright|i see|thanks|thank you|go on|hello|hi)\b){1,4}\W*")
+_BULK_TEXT, _OWN_TEXT_BACK = pattern("bulk_text"), pattern("own_text_back")
+_NUMBERS = {word: int(line.split()[0]) for line in lines("counts") for word in line.split()[1:]}
+_COUNT = re.compile(
+    r"(?<![a-z\d:.,#$€£/-])(?:\d{1,4}(?= ?[^\W\d])|(?:" + "|".join(_NUMBERS) + r")(?![a-zà-ÿа-я]))"
+)
+_TIMES = re.compile(
+    r" ?(?:more )?(?:times|x\b|attempts|tries|veces|vezes|volte|fois|mal|keer|раз|[遍次回번])"
+)
 _SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
 
 
@@ -49,6 +57,23 @@ def only_nods(message: str) -> bool:
 
 def asks_for_refrain(message: str) -> bool:
     return bool(_REFRAIN.search(_judged(message)))
+
+
+def counts_in(message: str, *, only_times: bool = False) -> set[int]:
+    """The numbers that count something, as in "five dice", or only those as in "5 times"."""
+    text = _judged(message)
+    found = (each for each in _COUNT.finditer(text) if not only_times or _TIMES.match(text, each.end()))
+    return {_NUMBERS.get(each[0]) or int(each[0]) for each in found}
+
+
+def asks_for_bulk_text(message: str) -> bool:
+    """Such as a table or a fixture, whose rows may well be alike."""
+    return bool(_BULK_TEXT.search(_judged(message)))
+
+
+def asks_for_own_text_back(message: str) -> bool:
+    """To proofread, translate or read back is to return the user's words, perhaps unchanged."""
+    return bool(_OWN_TEXT_BACK.search(_judged(message)))
 
 
 def _judged(message: str) -> str:

@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
+from app.echo.self_repeat import without_counters
 from app.gateway.protocols.base import Holds, Piece
 from app.messages.model import Message
 
-_CHECK_EVERY_CHARS = 200
-_TAIL_CHARS = 100
-_SEARCHED_CHARS = 16_000
-_ROUNDS = 4
+# Bytes, since a token holds about as many of them in any script.
+_CHECK_EVERY_BYTES = 200
+_TAIL_BYTES = 80
+_SEARCHED_CHARS = 8000
+_ROUNDS = 3
+_PATIENCE = 1.25
 
 IsCircling = Callable[[list[Message]], Awaitable[bool]]
 
@@ -19,16 +22,18 @@ class RunawayWatch:
 
     def __init__(self) -> None:
         self._latest: defaultdict[Holds, str] = defaultdict(str)
-        self._length = 0
-        self._next_check = _CHECK_EVERY_CHARS
+        self._unchecked = 0
+        self._interval: float = _CHECK_EVERY_BYTES
 
     def suspects(self, piece: Piece) -> bool:
         self._latest[piece.holds] += piece.text
-        self._length += len(piece.text)
-        if self._length < self._next_check:
+        self._unchecked += len(piece.text.encode(errors="replace"))
+        if self._unchecked < self._interval:
             return False
-        text = self._latest[piece.holds] = self._latest[piece.holds][-_SEARCHED_CHARS:]
-        is_suspect = text.count(text[-_TAIL_CHARS:]) >= _ROUNDS
-        # A long reply that repeats itself rightly is judged ever less often, so the work stays linear.
-        self._next_check = self._length + max(_CHECK_EVERY_CHARS, self._length // 4 if is_suspect else 0)
+        self._unchecked = 0
+        text = without_counters(self._latest[piece.holds][-_SEARCHED_CHARS:])
+        self._latest[piece.holds], latest = text, text.encode(errors="replace")
+        is_suspect = latest.count(latest[-_TAIL_BYTES:]) >= _ROUNDS
+        if is_suspect:  # a long reply that repeats itself rightly is judged ever less often
+            self._interval *= _PATIENCE
         return is_suspect

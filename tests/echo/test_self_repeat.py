@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.echo.conversation import Conversation
+from tests.echo.conversation import Conversation, step
 
 VERSES = [
     "The river runs beside the mill and turns the heavy wheel",
@@ -58,3 +58,65 @@ def test_tables_lists_code_and_refrains_are_left_alone(reply):
 def test_lines_that_the_user_ordered_are_excused():
     verdict = Conversation().turn("Write this ten times.", "I will not talk in class. " * 10)
     assert (verdict.is_echo, verdict.excused) == (False, "asked_to_repeat")
+
+
+ANSWER = "Hold the reset button for ten seconds. The light turns blue when the router is ready."
+STEPS = "To reset it:\n1. Unplug the router.\n2. Hold the button for ten seconds.\n3. Plug it in again.\n"
+COUNTED = "".join(f"{n}. Check the cable of the router.\n" for n in range(1, 25))
+ROWS = "web server,up,north\n" * 100
+
+
+def writing(text):
+    return step("write_file", {"path": "a.txt", "content": text, "mode": "w"}, "")[0]
+
+
+def thinking(text):
+    return {"role": "assistant", "content": "Fifteen.", "reasoning_content": text}
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        ANSWER * 2,
+        f"Sure, here you go. {ANSWER}\n\n{ANSWER}",
+        f"{ANSWER}\n\n{ANSWER} Anything else?",
+        STEPS * 2,
+        "请按住复位键十秒钟，指示灯变蓝后即可使用。" * 2,
+        COUNTED,
+        "".join(f"第{n}次尝试：我再检查一下路由器的设置。" for n in range(1, 25)),
+        "- Check the cable of the router\n" * 40,
+        '{"name": "Kim",' + " \n" * 900,
+        thinking("So it is fifteen. Wait, both ends need a post. Let me count again. " * 5),
+        thinking("所以答案是十五。等等，两端都需要柱子。让我再数一遍。" * 5),
+        thinking(COUNTED),
+        writing("import os\n" + "import sys\n" * 90),
+        writing(ROWS),
+    ],
+    ids=lambda output: str(output)[-30:],
+)
+def test_text_twice_counters_reasoning_and_arguments_are_caught(output):
+    assert Conversation().turn("Help me.", output).kind == "self_repeat"
+
+
+@pytest.mark.parametrize(
+    ("asked", "output"),
+    [
+        ("Help me.", f"For the small model: {ANSWER} For the large one: {ANSWER.replace('ten', 'five')}"),
+        ("Help me.", f"Before: {ANSWER}\nAfter: {ANSWER.replace('blue', 'green')}"),
+        (f"Proofread this: {ANSWER}", f"Original: {ANSWER}\nCorrected: {ANSWER}"),
+        ("Write the notice twice, to cut in half.", ANSWER * 2),
+        ("Help me.", "".join(f"{n} times seven makes {7 * n} in all.\n" for n in range(1, 40))),
+        ("Help me.", "".join(f"| {n} | the server is up and running |\n" for n in range(60))),
+        ("I need a checklist with one line for each router.", COUNTED),
+        ("Give me 24 reminders.", COUNTED),
+        ("Write a fixture for the importer.", writing(ROWS)),
+        ("Help me.", writing("".join(f"INSERT INTO seats VALUES ({n}, 'free');\n" for n in range(200)))),
+        ("Help me.", writing(json.dumps([[0] * 40] * 40))),
+        ("Help me.", writing("iVBORw0KGgo" + "A" * 3000 + "ElFTkSuQmCC")),
+        ("Help me.", thinking(f"Draft: {ANSWER} Is that clear? {ANSWER} Yes. I will say: {ANSWER}")),
+        ("Écris une chanson.", "Et la pluie tombe sur la ville.\n" * 4),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_what_repeats_for_a_reason_is_left_alone(asked, output):
+    assert not Conversation().turn(asked, output).is_echo

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from app.echo.exchange import Exchange
-from app.echo.loops.steps import Answer, Call, Result
+from app.echo.loops.calls import Call
+from app.echo.loops.steps import Answer, Result
 from app.echo.loops.text_calls import is_labelled_error, is_labelled_result, sounds_like_person
 from app.echo.user_intent import asks_once_more
 
@@ -18,20 +19,28 @@ class Step:
     turn: Exchange
     batch: int
     task: int  # rises each time that the user speaks
+    request: str  # what they said then
     results: list[Result] = field(default_factory=list)
 
     @property
     def tool(self) -> str:
         return self.call.call.name
 
+    @property
+    def failed(self) -> bool:
+        return any(result.failed for result in self.results)
+
     def repeats(self, earlier: "Step") -> bool:
         """The same call, with the same result if it has one yet."""
-        return (
-            self.tool == earlier.tool
-            and self.call.signature == earlier.call.signature
-            and bool(earlier.results)
-            and all(mine.same_as(theirs) for mine, theirs in zip(self.results, earlier.results, strict=False))
-        )
+        if self.tool != earlier.tool or self.call.signature != earlier.call.signature:
+            return False
+        return self.resembles(earlier) if self.call.has_client_id else self.got_the_same(earlier)
+
+    def got_the_same(self, earlier: "Step") -> bool:
+        return bool(earlier.results) and all(map(Result.same_as, self.results, earlier.results))
+
+    def resembles(self, earlier: "Step") -> bool:
+        return bool(earlier.results) and all(map(Result.resembles, self.results, earlier.results))
 
 
 def steps_in(turns: Sequence[Exchange]) -> list[Step]:
@@ -63,7 +72,8 @@ class _Run:
         if calls[0].form in _UNSURE and self._steps and not self._steps[-1].call.form:
             return  # an agent that has real tools shows code to the user
         batch = self._steps[-1].batch + 1 if self._steps else 0
-        self._open = [Step(call, turn, batch, self._task) for call in calls]
+        request = self._last_said.text if self._last_said else ""
+        self._open = [Step(call, turn, batch, self._task, request) for call in calls]
         # Ids may be missing or used again, so a result answers the newest batch that has its id.
         self._waiting.update({call.call.id: deque() for call in calls})
         for step in self._open:

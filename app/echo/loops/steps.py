@@ -5,33 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from app.echo.lazy import lazy
-from app.echo.loops.text_calls import Form, without_framing, written_calls
-from app.echo.loops.volatile import without_volatile
+from app.echo.lexicon import pattern
+from app.echo.loops.calls import Call, in_key_order
+from app.echo.loops.text_calls import without_framing, written_calls
+from app.echo.loops.volatile import without_ids, without_volatile
 from app.echo.normalize import digest_of_normal
-from app.errors import InvalidRequest
 from app.messages import codec
 from app.messages.model import Message
-from app.messages.parts import Attachment, Image, Text, ToolCall
+from app.messages.parts import Attachment, Image, Text
 
-_FAILURE = re.compile(
-    r"""(?:error|fail|exception)(?!\w{0,4}"\s?:\s?(?:null|false|0|\[\]|""))"""
-    r"|denied|not found|timed? ?out|unavailable|invalid|refused",
-    re.I,
-)
+_FAILURE = pattern("tool_failure")
 _RUNNING = re.compile(r"\b(?:process|script|command) (?:is )?(?:still )?running\b", re.I)
-_MAX_PARSED_CHARS = 200_000
 
 _SAYS_SOMETHING = re.compile(r"[^\W_]")
-
-
-@dataclass(eq=False)
-class Call:
-    call: ToolCall
-    form: Form | None = None  # how it was written, if it came as text
-
-    @lazy
-    def signature(self) -> bytes:
-        return digest_of_normal(f"{self.call.name}\n{_in_key_order(self.call.arguments)}")
 
 
 @dataclass(eq=False)
@@ -41,13 +27,18 @@ class Result:
     call_id: str | None
     text: str
     attached: Any = None  # all that it holds, as JSON, if that is more than text
+    is_error: bool = False
 
     def same_as(self, other: "Result") -> bool:
         return self._shown == other._shown or self._stable_digest == other._stable_digest
 
+    def resembles(self, other: "Result") -> bool:
+        """The same but for ids, such as those of two messages that were sent."""
+        return self.same_as(other) or self._digest_without_ids == other._digest_without_ids
+
     @lazy
     def failed(self) -> bool:
-        return bool(_FAILURE.search(self._shown, 0, 200))
+        return self.is_error or bool(_FAILURE.search(self._shown[:200].lower()))
 
     @lazy
     def is_running(self) -> bool:
@@ -59,11 +50,20 @@ class Result:
         return self.text if self.attached is None else codec.as_text(self.attached)
 
     @lazy
+    def _stable(self) -> str:
+        return without_volatile(in_key_order(self._shown), failed=self.failed)
+
+    @lazy
     def _stable_digest(self) -> bytes:
-        text = _in_key_order(self._shown)
-        stable = without_volatile(text, failed=self.failed)
-        # A result that is nothing but the time has changed when the time has.
-        return digest_of_normal(stable if _SAYS_SOMETHING.search(stable) else text)
+        return self._digest_of(self._stable)
+
+    @lazy
+    def _digest_without_ids(self) -> bytes:
+        return self._digest_of(without_ids(self._stable))
+
+    def _digest_of(self, rest: str) -> bytes:
+        """A result that is nothing but the time has changed when the time has."""
+        return digest_of_normal(rest if _SAYS_SOMETHING.search(rest) else in_key_order(self._shown))
 
 
 class Answer:
@@ -101,20 +101,12 @@ def user_text(message: Message) -> str | None:
 
 def _results_in(message: Message) -> list[Result]:
     results = [
-        Result(result.call_id or "", result.text, None if result.is_text_only else result.body)
+        Result(
+            result.call_id or "", result.text, None if result.is_text_only else result.body, result.is_error
+        )
         for result in message.results
     ]
     if (text := user_text(message)) is not None:
         files = [part.raw for part in message.without_cache_marks().parts if isinstance(part, Attachment)]
         results.append(Result(None, without_framing(text), [text, *files] if files else None))
     return results
-
-
-def _in_key_order(text: str) -> str:
-    text = text.strip() or "{}"
-    if len(text) > _MAX_PARSED_CHARS or text[0] not in "{[":
-        return text
-    try:
-        return codec.canonical(codec.parse(text)).decode()
-    except InvalidRequest:
-        return text

@@ -4,6 +4,8 @@ import re
 
 _SEARCHED_CHARS = 50_000  # at each end of a result
 
+_ID_CHARS = 4000
+
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-]\d\d:?\d\d))?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DAY = (
@@ -48,6 +50,19 @@ _VOLATILE = re.compile(
 _BARE_ID = re.compile(
     r"\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b|\b1[5-9]\d{8}(?:\d{3}|\.\d{1,9})?\b"
 )
+_ANY_ID = re.compile(
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
+    r"|(?<![a-z0-9])(?=[a-z0-9]{0,40}(?:\d[a-z]+\d|[a-z]\d+[a-z])|(?=[0-9a-f]{8})(?:\d+[a-f]|[a-f]+\d))"
+    r"[a-z0-9]{6,64}(?:-[0-9a-f]{4,12}\b){0,4}(?![a-z0-9])"
+    rf"|(?:(?<=\bid)|(?<=_id)){_IS}(?P<labelled>[\w-]{{0,40}}\d[\w-]{{0,40}})",
+    re.I,
+)
+CLIENT_ID = re.compile(
+    r"(?:idempotency|dedup[a-z]{0,9}|nonce|client[-_]?(?:message|msg|request|req|mutation|(?=token)))"
+    rf"[-_]?(?:key|id|token)?(?:{_IS}|\"?>)[\w.:-]{{1,80}}",
+    re.I,
+)
+"""What a caller makes up afresh for each request."""
 
 
 def without_volatile(result: str, *, failed: bool) -> str:
@@ -59,3 +74,12 @@ def _masked(text: str, failed: bool) -> str:
     masked = _VOLATILE.sub(lambda found: found["kept"] or "", text.lower())
     # In a success, an id with no label may name something new. In a failure it names the request.
     return _BARE_ID.sub("", masked) if failed else masked
+
+
+def ids_in(text: str) -> list[str]:
+    return [found[found.lastgroup or 0].casefold() for found in _ANY_ID.finditer(text, 0, _ID_CHARS)]
+
+
+def without_ids(text: str) -> str:
+    """Without anything that looks made up, whatever it names."""
+    return _ANY_ID.sub("", text[:_ID_CHARS]) + text[_ID_CHARS:]
