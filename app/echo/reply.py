@@ -11,9 +11,9 @@ from app.echo.normalize import MAX_NORMALIZED_CHARS, digest, digest_of_normal, p
 
 SHORT_REPLY_WORDS = 4
 _WORDS_PER_LETTER = (
-    (regex.compile(r"\p{Han}"), 0.6),
-    (regex.compile(r"\p{Hangul}"), 0.4),
-    (regex.compile(r"[\p{Hiragana}\p{Katakana}ー]"), 0.25),
+    (regex.compile(r"\p{Han}"), 0.65),
+    (regex.compile(r"[\p{Hangul}\p{Katakana}ー]"), 0.4),
+    (regex.compile(r"\p{Hiragana}"), 0.25),
     (regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"), 0.22),
 )
 _CONTRACTED_ENDS = frozenset(("s", "t", "m", "d", "re", "ve", "ll"))

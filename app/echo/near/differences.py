@@ -1,8 +1,8 @@
 """Differences that settle it: with any of these, a reply is no repeat, however alike the two look."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from itertools import product
+from itertools import pairwise, product
 
 import regex
 
@@ -24,6 +24,7 @@ _ARTICLES = frozenset(("a", "an", "the"))
 _OWN_SHARE = 0.67
 _SLOT_SIZE = 24
 _ADDED_SIZE = 16
+_MAX_GAINED_SIZE = 40
 _ROOT_LETTERS = 4
 _LONGEST_CONTEXT = 3
 _CLAIM_WORDS = 5
@@ -111,11 +112,19 @@ def _new_figure(pair: Comparison) -> bool:
 
 def _other_value(pair: Comparison) -> bool:
     """Another day, unit, colour or direction, or an opposite."""
+    if not pair.english and len(pair.gained) <= 2 and _counted(pair.old, pair.lost) & _counted(pair.new, pair.gained):
+        return True
     old, new = _values(pair.old), _values(pair.new)
     return any(
         values - old[scale] and (old[scale] - values or scale in _CALENDAR_SCALES)
         for scale, values in new.items()
     )
+
+
+def _counted(reply: ComparedText, own: list[Word]) -> set[str]:
+    """The figures that one of these words follows: a unit or a month, in any language."""
+    words = [word for word in reply.words if word.sort != "filler"]
+    return {figure.stem for figure, word in pairwise(words) if figure.sort == "figure" and word in own}
 
 
 def _values(reply: ComparedText) -> defaultdict[int, set[int | str]]:
@@ -149,9 +158,10 @@ def _roles_swapped(pair: Comparison) -> bool:
         return True
     parties = {_root(word) for word in pair.old.words if word.sort != "filler" or word.capital} | _PRONOUNS
     before, after = _chain(pair.old, pair.english), _chain(pair.new, pair.english)
+    names = {_root(word) for word in pair.kept if word.capital and pair.aligned_share >= _TEMPLATE_SHARE}
     # "A and B" says what "B and A" says, and "A is B" what "B is A" says. A German verb stays last.
-    return _exchanges(before, after, parties, _CONJUNCTIONS | {"is", "are", "是"}) or _exchanges(
-        before[::-1], after[::-1], parties, _CONJUNCTIONS | {".", *before[-1:]}
+    return _exchanges(before, after, parties, names, {"is", "are", "是"}) or _exchanges(
+        before[::-1], after[::-1], parties, names, {".", *before[-1:]}
     )
 
 
@@ -170,16 +180,25 @@ def _root(word: Word) -> str:
     return word.stem if word.sort == "figure" or word.stem.isascii() else word.stem[:_ROOT_LETTERS]
 
 
-def _exchanges(old: list[str], new: list[str], parties: set[str], neutral: frozenset[str]) -> bool:
-    """Whether Y follows the words that X followed, and X follows those that Y did."""
+def _exchanges(old: list[str], new: list[str], parties: set[str], names: set[str], neutral: set[str]) -> bool:
+    """Whether Y follows the words that X followed, and X follows those that Y did. For names, one will do."""
     replaced: set[tuple[str, str]] = set()
+    listed = {stem for chain in (old, new) for lead, stem in pairwise(chain) if lead in _CONJUNCTIONS}
     for width in range(1, _LONGEST_CONTEXT + 1):
         before, after = _followers(old, width), _followers(new, width)
         for context in before.keys() & after.keys():
             gone, come = before[context] - after[context], after[context] - before[context]
-            if neutral.isdisjoint(context) and len(gone | come) <= _MAX_FOLLOWERS:
-                replaced.update(product(gone & parties, come & parties))
+            if context[-1] in neutral or _CONJUNCTIONS.intersection(context) or len(gone | come) > _MAX_FOLLOWERS:
+                continue
+            pairs = product((gone & names) - listed, (come & names) - listed) if context[-1] != "." else ()
+            if any(_precedes(x, y, old) and _precedes(y, x, new) for x, y in pairs):
+                return True
+            replaced.update(product(gone & parties, come & parties))
     return any((other, one) in replaced for one, other in replaced)
+
+
+def _precedes(one: str, other: str, chain: list[str]) -> bool:
+    return other in chain[chain.index(one) :]
 
 
 def _followers(stems: list[str], width: int) -> dict[tuple[str, ...], set[str]]:
@@ -215,12 +234,15 @@ def _refilled_template(pair: Comparison) -> bool:
         return ("?" in pair.old.text) != ("?" in pair.new.text)
     if len(pair.edits) == 1:
         return _says_something_else(pair.edits[0], pair)
-    reworded = [edit for edit in pair.edits if edit.inside or meaningful(edit.new)]
-    if len(reworded) > 2:
-        return False
-    if pair.news and len(pair.gained) == len(pair.lost) == 1:
+    old, new = Counter(pair.old.words), Counter(pair.new.words)
+    if (old - new).total() == (new - old).total() == 1:  # one word for another, and some moved
+        return _says_something_else(Edit(list(old - new), list(new - old), True), pair)
+    edits = [edit for edit in pair.edits if edit.inside or meaningful(edit.new)]
+    slots = [edit for edit in edits if edit.inside or len(edits) == 1]
+    telling = sum(_is_opposite(edit) or _replaces(edit, pair) for edit in slots)
+    if pair.news and len(pair.gained) == len(pair.lost) == 1 and len(edits) <= 2:
         return True
-    return any(_is_opposite(edit) or _replaces(edit, pair) for edit in reworded)
+    return telling > 0 and len(edits) - telling <= 1
 
 
 def _replaces(edit: Edit, pair: Comparison) -> bool:
@@ -245,8 +267,12 @@ def _says_something_else(edit: Edit, pair: Comparison) -> bool:
 
 def _adds_something(pair: Comparison) -> bool:
     """A sentence about something that the earlier reply never touched, or such a clause after all of it."""
-    parts = [sentence.words for sentence in pair.new.sentences] if pair.lost else pair.new.clauses
-    for content in map(meaningful, parts if len(parts) > 1 else ()):
+    if not pair.english and size_of(pair.gained) > _MAX_GAINED_SIZE:
+        return True
+    parts = [sentence.words for sentence in pair.new.sentences] if len(pair.new.sentences) > 1 else []
+    if not pair.lost:
+        parts += [edit.new for edit in pair.edits]
+    for content in map(meaningful, parts):
         new = size_of(word for word in content if word.stem in pair.news)
         if new >= _ADDED_SIZE and new >= 0.7 * size_of(content):
             return True

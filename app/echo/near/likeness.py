@@ -29,6 +29,8 @@ def word_features(pair: Comparison) -> Features:
     old, new = pair.old.content, pair.new.content
     kept, gained, lost = pair.kept, pair.gained, pair.lost
     news = [word for word in gained if word.stem in pair.news]
+    # German gives every noun a capital, so only in English is a shared capital a shared name.
+    shared_facts = [word for word in _facts(kept) if pair.english or not word.capital]
     return {
         "bias": 1.0,
         "old_cover": _mean_cover(pair.old, pair.old_cover),
@@ -43,8 +45,8 @@ def word_features(pair: Comparison) -> Features:
         "gained_names": math.log1p(sum(word.capital for word in gained)),
         "lost_facts": math.log1p(len(_facts(lost))),
         "lost_fact_share": _share(_facts(lost), _facts(old)),
-        "kept_facts": math.log1p(min(len(_facts(kept)), 6)),
-        "kept_names": math.log1p(min(sum(word.capital for word in kept), 3)),
+        "kept_facts": math.log1p(min(len(shared_facts), 6)),
+        "kept_names": math.log1p(min(sum(word.capital for word in shared_facts), 3)),
         "aligned_gain": pair.aligned_share if news else 0.0,
         "question_differs": float(("?" in pair.old.text) != ("?" in pair.new.text)),
     }

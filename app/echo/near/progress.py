@@ -5,10 +5,11 @@ import re
 from app.echo.lexicon import grammar, pattern
 from app.echo.near.comparison import Comparison
 from app.echo.near.statement import ComparedText
-from app.echo.near.words import FRAMING, Word, senses_of, stem_of
+from app.echo.near.words import FRAMING, Word, meaningful, senses_of, size_of, stem_of
 
+_QUESTION = re.compile(r"[?吗嗎]|[すう]か|ไหม")
 # A question, something still ahead, and something done.
-_FOREIGN_MARKS = re.compile("[?吗嗎]"), pattern("foreign_ahead"), pattern("foreign_done")
+_FOREIGN_MARKS = _QUESTION, pattern("foreign_ahead"), pattern("foreign_done")
 _CONDITIONS = frozenset(("if", "before", "unless", "once", "when", "after", "until", "whether"))
 _AHEAD = frozenset(
     (
@@ -47,17 +48,22 @@ _SETTLED = re.compile(
 
 def progress_differs(pair: Comparison) -> bool:
     if not pair.english:
-        before, after = pair.old.text.lower(), pair.new.text.lower()
-        return _foreign_settles(before, after) or _foreign_settles(after, before)
+        return _foreign_settles(pair.old, pair.new, pair) or _foreign_settles(pair.new, pair.old, pair)
     if _settles(pair.old.text, pair.new.text) or _settles(pair.new.text, pair.old.text):
         return True
     old, new = _progress(pair.old), _progress(pair.new)
     return _completes(pair.old, pair.new, old, new) or _completes(pair.new, pair.old, new, old)
 
 
-def _foreign_settles(offer: str, answer: str) -> bool:
-    asks, ahead, done = (bool(mark.search(offer)) - bool(mark.search(answer)) for mark in _FOREIGN_MARKS)
-    return done < 0 < max(asks, ahead)
+def _foreign_settles(offer: ComparedText, answer: ComparedText, pair: Comparison) -> bool:
+    asks, ahead, done = (
+        bool(mark.search(offer.text.lower())) - bool(mark.search(answer.text.lower())) for mark in _FOREIGN_MARKS
+    )
+    # A closing "all right?" leaves a statement a statement.
+    own = {word.stem for word in pair.lost + pair.gained}
+    asked = (each.clauses[-1] for each in offer.sentences if _QUESTION.search(each.text))
+    shared = [word for clause in asked for word in meaningful(clause) if word.stem not in own]
+    return done < 0 < max(asks, ahead) or (asks > 0 and size_of(shared) >= size_of(pair.kept) / 2)
 
 
 def _settles(offer: str, answer: str) -> bool:

@@ -18,7 +18,8 @@ _HOPELESS, _CERTAIN = 0.25, 0.75
 _MAX_SCORE = 0.99  # 1 is for exact repeats
 _FREE_WORDS = 2
 _MAX_NEW_WORDS = 6
-_MIN_SHARED_GRAMS = 0.2
+_MIN_SHARED_GRAMS = 0.25
+_MAX_OWN_GRAMS = 80
 _MAX_COMPARED = 3
 _MAX_OWN_CHARS = 12_000
 
@@ -112,8 +113,9 @@ def may_repeat(earlier: Reply, later: Reply) -> float:
         return 0.0
     if not (earlier.english and later.english):
         shared = len(earlier.grams & later.grams)
-        shares = [shared / (len(reply.grams) or 1) for reply in (earlier, later)]
-        return sum(shares) if sum(shares) >= 2 * _MIN_SHARED_GRAMS else 0.0
+        sizes = len(earlier.grams), len(later.grams)
+        overlap = sum(shared / (size or 1) for size in sizes)
+        return overlap if overlap >= 2 * _MIN_SHARED_GRAMS and max(sizes) - shared <= _MAX_OWN_GRAMS else 0.0
     kept, size = later.found_in(earlier), len(later.gist)
     if not kept or size - kept > min(_FREE_WORDS + kept // 2, _MAX_NEW_WORDS + size // 10):
         return 0.0
