@@ -18,7 +18,7 @@ _WORDS_PER_LETTER = (
 )
 _CONTRACTED_ENDS = frozenset(("s", "t", "m", "d", "re", "ve", "ll"))
 _CONTRACTION_PARTS = _CONTRACTED_ENDS | {"don", "doesn", "didn", "isn", "aren", "wasn", "couldn", "haven"}
-_ONE_WORD_PHRASES = frozenset(phrase[0] for phrase in PHRASES if len(phrase) == 1)
+_ONE_WORD_PHRASES = {word: each[-1].read for word, each in PHRASES.items() if len(each[-1].said) == 1}
 _LONG_NUMBER = re.compile(r"[1-9]\d{2,}|[a-z]+\d\w*")
 
 
@@ -51,8 +51,8 @@ class Reply:
     def content(self) -> list[Word]:
         """Its distinct words that carry meaning."""
         tokens = set(self.tokens) - _CONTRACTION_PARTS
-        if phrases := tokens & _ONE_WORD_PHRASES:
-            tokens = (tokens - phrases).union(*(PHRASES[phrase,] for phrase in phrases))
+        if phrases := tokens & _ONE_WORD_PHRASES.keys():
+            tokens = (tokens - phrases).union(*(_ONE_WORD_PHRASES[phrase] for phrase in phrases))
         return [word for word in map(read, tokens) if word.sort in ("content", "figure")]
 
     @lazy

@@ -46,6 +46,23 @@ UNSURE = (
         ("Su pedido llegará el martes por la mañana.", "El martes por la mañana llegará su pedido, gracias."),
         ("Ihre Bestellung kommt am Dienstag an.", "Am Dienstag kommt Ihre Bestellung an."),
         ("Ваш заказ будет доставлен во вторник.", "Во вторник ваш заказ будет доставлен."),
+        (
+            "The film stars Ann Ross, Tom Hale and Joe King.",
+            "The film stars Joe King, Tom Hale and Ann Ross.",
+        ),
+        ("Der nächste Zug nach Hamburg fährt um 14:05 ab.", "Um 14:05 geht der nächste Zug nach Hamburg."),
+        (
+            "L'entrée du musée est gratuite pour les enfants.",
+            "Les enfants peuvent entrer gratuitement au musée.",
+        ),
+        ("Ваш заказ уже передан в службу доставки.", "Мы уже передали ваш заказ службе доставки."),
+        ("Otelde ücretsiz otopark ve internet mevcut.", "Otelin interneti ve otoparkı ücretsizdir."),
+        ("الدخول إلى المتحف مجاني للأطفال.", "يمكن للأطفال دخول المتحف مجانا."),
+        ("इस होटल में पार्किंग मुफ़्त है।", "यह होटल मुफ़्त पार्किंग देता है।"),
+        ("ตั๋วราคา 250 บาท รถออกเวลา 9:30 ค่ะ", "รถจะออกเวลา 9:30 และราคาตั๋วคือ 250 บาทค่ะ"),
+        ("最寄り駅は渋谷駅で、徒歩5分です。", "最寄りの渋谷駅から徒歩で5分になります。"),
+        ("입장료는 5000원이고 오전 9시에 문을 엽니다.", "오전 9시에 열고, 입장료는 5000원입니다."),
+        ("附近有北京青山酒店、北京白云酒店。", "可以住北京白云酒店，北京青山酒店。"),
         ("您的订单已发货，预计周二送达。", "预计周二送达，您的订单已经发货。"),
     ],
 )
@@ -62,6 +79,28 @@ def test_words_alone_decide_a_clear_case():
         == "near"
     )
     assert chat.embedded == []
+
+
+def test_another_language_never_reaches_the_english_model(chat):
+    verdict = chat.replies(
+        "Essayez de vider le cache de votre navigateur.", "Je vous conseille de vider le cache du navigateur."
+    )
+    assert (verdict.kind, chat.embedded) == ("near", [])
+
+
+@pytest.mark.parametrize(
+    ("reply", "excused"),
+    [
+        ("好的，谢谢您。", "short_reply"),
+        ("かしこまりました。", "short_reply"),
+        ("申し訳ございませんでした。", "short_reply"),
+        ("请重启您的路由器。", None),
+        ("ルーターを再起動してください。", None),
+    ],
+)
+def test_a_script_without_spaces_is_short_by_its_words(chat, reply, excused):
+    verdict = chat.replies(reply, reply)
+    assert (verdict.is_echo, verdict.excused) == (not excused, excused)
 
 
 def test_an_unrelated_reply_never_reaches_the_model(chat):

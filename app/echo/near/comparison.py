@@ -17,7 +17,7 @@ class Edit(NamedTuple):
 
     old: list[Word]
     new: list[Word]
-    inside: bool  # the same words stand before it and after it
+    inside: bool  # neither a lead-in, nor a tail that only one has
 
 
 class Comparison:
@@ -41,8 +41,7 @@ class Comparison:
 
     @lazy
     def kept(self) -> list[Word]:
-        gained = {word.stem for word in self.gained}
-        return [word for word in self.new.content if word.stem not in gained]
+        return [word for word in self.new.content if word.stem not in self.unshared]
 
     @lazy
     def news(self) -> set[str]:
@@ -59,13 +58,18 @@ class Comparison:
         return [word for word in self.lost if word.stem not in FRAMING]
 
     @lazy
+    def unshared(self) -> set[str]:
+        return {word.stem for word in self.lost + self.gained}
+
+    @lazy
     def edits(self) -> list[Edit]:
         old, new = self.old.words, self.new.words
         blocks = LCSseq.editops([word.stem for word in old], [word.stem for word in new]).as_matching_blocks()
         edits, old_at, new_at = [], 0, 0
         for block in blocks:
             if block.a > old_at or block.b > new_at:
-                edits.append(Edit(old[old_at : block.a], new[new_at : block.b], bool(old_at and block.size)))
+                gone, come = old[old_at : block.a], new[new_at : block.b]
+                edits.append(Edit(gone, come, bool(old_at and (block.size or (gone and come)))))
             old_at, new_at = block.a + block.size, block.b + block.size
         return edits
 

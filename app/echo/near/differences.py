@@ -13,15 +13,13 @@ from app.echo.near.progress import progress_differs
 from app.echo.near.statement import ComparedText, spelling_of
 from app.echo.near.words import CONTRASTS, FRAMING, LISTED, Word, meaningful, senses_of, size_of
 
-_MAX_CLAUSES = 20
-
 _CALENDAR_SCALES = (0, 1)
 _FOREIGN_DAY = regex.compile("|".join(lines("days")))
-_FOREIGN_NEGATION = regex.compile("|".join(lines("foreign_negations")))
+_NEGATION = regex.compile("|".join(lines("negations")))
 _CONJUNCTIONS = frozenset((",", *grammar("conjunctions")))
 _PRONOUNS = frozenset(("i", "you", "we", "he", "she", "they", "我", "你", "您"))
 _ARTICLES = frozenset(("a", "an", "the"))
-_OWN_SHARE = 0.67
+_MAX_DENIALS = 20
 _SLOT_SIZE = 24
 _ADDED_SIZE = 16
 _MAX_GAINED_SIZE = 40
@@ -50,53 +48,6 @@ _SMALL_CONTRASTS = [
 ]
 
 
-def _negation_differs(pair: Comparison) -> bool:
-    """One denies what both speak of, and the other does not."""
-    old, new = _polarities(pair.old), _polarities(pair.new)
-    if any(denied for _, denied in old) == any(denied for _, denied in new):
-        return _contradicts(old, new) or _contradicts(new, old)
-    own = {word.stem for word in pair.lost + pair.gained}
-    # Unless it stands against a "Yes", a bare "No," only leads in to what follows it.
-    answered = not pair.english or "yes" in pair.old.senses | pair.new.senses
-    return any(
-        sum(word.stem in own for word in words) <= _OWN_SHARE * len(words) if words else answered
-        for words, denied in old + new
-        if denied
-    )
-
-
-def _polarities(reply: ComparedText) -> list[tuple[list[Word], bool]]:
-    """Each clause's meaningful words, and whether it denies them."""
-    return [
-        (meaningful(clause), _denies(clause))
-        for clause in reply.clauses
-        if len(reply.clauses) == 1 or clause[0].text != "if"
-    ]
-
-
-def _denies(clause: list[Word]) -> bool:
-    return any(word.sort == "negation" for word in clause) or bool(
-        _FOREIGN_NEGATION.search(spelling_of(clause))
-    )
-
-
-def _contradicts(one: list[tuple[list[Word], bool]], other: list[tuple[list[Word], bool]]) -> bool:
-    """Whether something that one denies is affirmed, and nowhere denied, by the other."""
-    for words in [words for words, denied in one if denied and words][:_MAX_CLAUSES]:
-        affirmed = max((_share(words, theirs) for theirs, denied in other if not denied), default=0)
-        also_denied = (
-            max(_share(words, theirs), _share(theirs, words)) for theirs, denied in other if denied
-        )
-        if affirmed >= 0.75 and affirmed > max(also_denied, default=0):
-            return True
-    return False
-
-
-def _share(words: list[Word], others: list[Word]) -> float:
-    senses = senses_of(others)
-    return sum(not senses.isdisjoint(word.senses) for word in words) / (len(words) or 1)
-
-
 def difference(pair: Comparison) -> str | None:
     """The name of the first such difference, if there is one."""
     return next((name for name, differs in _CHECKS.items() if differs(pair)), None)
@@ -112,7 +63,11 @@ def _new_figure(pair: Comparison) -> bool:
 
 def _other_value(pair: Comparison) -> bool:
     """Another day, unit, colour or direction, or an opposite."""
-    if not pair.english and len(pair.gained) <= 2 and _counted(pair.old, pair.lost) & _counted(pair.new, pair.gained):
+    if (
+        not pair.english
+        and len(pair.gained) <= 2
+        and _counted(pair.old, pair.lost) & _counted(pair.new, pair.gained)
+    ):
         return True
     old, new = _values(pair.old), _values(pair.new)
     return any(
@@ -141,6 +96,42 @@ def _is_by_figure(words: list[Word], place: int) -> bool:
     """Tells "May 3" and "3 am" from "may I" and "I am"."""
     around = words[max(place - 1, 0) : place + 2]
     return any(word.sort == "figure" for word in around) and all(word.text != "i" for word in around)
+
+
+def _negation_differs(pair: Comparison) -> bool:
+    return _contradicts(pair.old, pair.new, pair) or _contradicts(pair.new, pair.old, pair)
+
+
+def _contradicts(one: ComparedText, other: ComparedText, pair: Comparison) -> bool:
+    """Whether one denies something that the other speaks of, and does not deny."""
+    ours, theirs = _denials(one), _denials(other)
+    if theirs:
+        affirmed = other.senses - senses_of(word for words in theirs for word in words)
+        return any(
+            _share(words, affirmed) >= 0.5
+            and all(_share(each, senses_of(words)) <= 0.5 for each in theirs if each)
+            for words in ours[:_MAX_DENIALS]
+            if words
+        )
+    # Unless it stands against a "Yes", a bare "No," only leads in to what follows it.
+    answered = not pair.english or "yes" in other.senses
+    return any(
+        3 * sum(word.stem not in pair.unshared for word in words) >= len(words) if words else answered
+        for words in ours
+    )
+
+
+def _share(words: list[Word], senses: frozenset[str]) -> float:
+    return sum(not senses.isdisjoint(word.senses) for word in words) / len(words)
+
+
+def _denials(reply: ComparedText) -> list[list[Word]]:
+    """The meaningful words of each clause that denies something."""
+    return [
+        meaningful(clause)
+        for clause in reply.clauses
+        if (len(reply.clauses) == 1 or clause[0].text != "if") and _NEGATION.search(spelling_of(clause))
+    ]
 
 
 def _other_name(pair: Comparison) -> bool:
@@ -188,7 +179,11 @@ def _exchanges(old: list[str], new: list[str], parties: set[str], names: set[str
         before, after = _followers(old, width), _followers(new, width)
         for context in before.keys() & after.keys():
             gone, come = before[context] - after[context], after[context] - before[context]
-            if context[-1] in neutral or _CONJUNCTIONS.intersection(context) or len(gone | come) > _MAX_FOLLOWERS:
+            if (
+                context[-1] in neutral
+                or _CONJUNCTIONS.intersection(context)
+                or len(gone | come) > _MAX_FOLLOWERS
+            ):
                 continue
             pairs = product((gone & names) - listed, (come & names) - listed) if context[-1] != "." else ()
             if any(_precedes(x, y, old) and _precedes(y, x, new) for x, y in pairs):
@@ -250,7 +245,7 @@ def _replaces(edit: Edit, pair: Comparison) -> bool:
     return (
         is_slot
         and any(word.stem in pair.news for word in edit.new)
-        and any(word in pair.lost for word in edit.old)
+        and any(word.stem in pair.unshared for word in edit.old)
     )
 
 
@@ -267,7 +262,7 @@ def _says_something_else(edit: Edit, pair: Comparison) -> bool:
 
 def _adds_something(pair: Comparison) -> bool:
     """A sentence about something that the earlier reply never touched, or such a clause after all of it."""
-    if not pair.english and size_of(pair.gained) > _MAX_GAINED_SIZE:
+    if size_of(word for word in pair.gained if word.stem in pair.news) > _MAX_GAINED_SIZE:
         return True
     parts = [sentence.words for sentence in pair.new.sentences] if len(pair.new.sentences) > 1 else []
     if not pair.lost:

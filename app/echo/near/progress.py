@@ -4,36 +4,22 @@ import re
 
 from app.echo.lexicon import grammar, pattern
 from app.echo.near.comparison import Comparison
-from app.echo.near.statement import ComparedText
-from app.echo.near.words import FRAMING, Word, meaningful, senses_of, size_of, stem_of
+from app.echo.near.statement import ComparedText, spelling_of
+from app.echo.near.words import FRAMING, Word, meaningful, read, senses_of, size_of, stem_of
 
 _QUESTION = re.compile(r"[?吗嗎]|[すう]か|ไหม")
-# A question, something still ahead, and something done.
 _FOREIGN_MARKS = _QUESTION, pattern("foreign_ahead"), pattern("foreign_done")
-_CONDITIONS = frozenset(("if", "before", "unless", "once", "when", "after", "until", "whether"))
-_AHEAD = frozenset(
-    (
-        "will",
-        "shall",
-        "should",
-        "can",
-        "could",
-        "would",
-        "going",
-        "let",
-        "want",
-        "like",
-        "about",
-        "ready",
-        "need",
-    )
-)
-_UNDER_WAY = frozenset(("am", "is", "are", "now", "currently", "still", "suggest", "recommend", "try"))
-_BEHIND = frozenset(
-    ("have", "has", "had", "been", "was", "were", "is", "are", "i", "we", "successfully", "now")
-)
-_PAST_FORMS = frozenset(grammar("past_forms"))
+
 _ACTIONS = frozenset(map(stem_of, grammar("actions")))
+_UNSETTLED = re.compile(r" (?:if|before|unless|once|when|after|until|whether) .*|^.* (?:not|no|never) .*")
+_AHEAD = re.compile(
+    r"\b(?:(?:will|shall|should|can|could|would|let|(?:going|want|like|about|ready|need)(?: me)? to)"
+    r"(?: i| me| we| now)*|be|being) (?=(\w+))|\b(?:am|is|are|now|currently|still|try) (?=(\w+ing) )"
+)
+_DONE = re.compile(
+    rf"(?<! be)(?<! being) (\w+ed|{'|'.join(grammar('past_forms'))})\b"
+    r"| (?:have|has|been|was|is|are) (set|reset|put|run)\b| (?:thanks|you) for (\w+ing)\b"
+)
 _PROPOSAL = re.compile(
     r"\?|\b(?:confirm|(?:i|we)(?:'ll| will| can| could|'m going| am going|'m about)|let me)\b", re.I
 )
@@ -47,82 +33,49 @@ _SETTLED = re.compile(
 
 
 def progress_differs(pair: Comparison) -> bool:
-    if not pair.english:
-        return _foreign_settles(pair.old, pair.new, pair) or _foreign_settles(pair.new, pair.old, pair)
-    if _settles(pair.old.text, pair.new.text) or _settles(pair.new.text, pair.old.text):
-        return True
-    old, new = _progress(pair.old), _progress(pair.new)
-    return _completes(pair.old, pair.new, old, new) or _completes(pair.new, pair.old, new, old)
+    settles = _settles if pair.english else _settles_in_any_language
+    return settles(pair.old, pair.new, pair) or settles(pair.new, pair.old, pair)
 
 
-def _foreign_settles(offer: ComparedText, answer: ComparedText, pair: Comparison) -> bool:
-    asks, ahead, done = (
-        bool(mark.search(offer.text.lower())) - bool(mark.search(answer.text.lower())) for mark in _FOREIGN_MARKS
-    )
+def _settles_in_any_language(offer: ComparedText, answer: ComparedText, pair: Comparison) -> bool:
+    before, after = offer.text.lower(), answer.text.lower()
+    asks, ahead, done = (bool(mark.search(before)) - bool(mark.search(after)) for mark in _FOREIGN_MARKS)
     # A closing "all right?" leaves a statement a statement.
-    own = {word.stem for word in pair.lost + pair.gained}
     asked = (each.clauses[-1] for each in offer.sentences if _QUESTION.search(each.text))
-    shared = [word for clause in asked for word in meaningful(clause) if word.stem not in own]
+    shared = [word for clause in asked for word in meaningful(clause) if word.stem not in pair.unshared]
     return done < 0 < max(asks, ahead) or (asks > 0 and size_of(shared) >= size_of(pair.kept) / 2)
 
 
-def _settles(offer: str, answer: str) -> bool:
-    if not _PROPOSAL.search(offer) or _PROPOSAL.search(answer):
-        return False
-    return bool(_OFFERS_TO_ACT.search(offer) or (_SETTLED.search(answer) and not _SETTLED.search(offer)))
-
-
-def _completes(
-    reply: ComparedText, other: ComparedText, before: dict[str, list[Word]], after: dict[str, list[Word]]
-) -> bool:
-    done, ahead = senses_of(before["done"]), senses_of(before["ahead"])
-    still_ahead = {word.stem for word in after["ahead"]}
-    finished = [
-        word for word in after["done"] if done.isdisjoint(word.senses) and word.stem not in still_ahead
-    ]
-    if any(not ahead.isdisjoint(word.senses) for word in finished):
+def _settles(offer: ComparedText, answer: ComparedText, pair: Comparison) -> bool:
+    proposes = bool(_PROPOSAL.search(offer.text)) and not _PROPOSAL.search(answer.text)
+    was_settled = _SETTLED.search(offer.text)
+    if proposes and (_OFFERS_TO_ACT.search(offer.text) or (_SETTLED.search(answer.text) and not was_settled)):
         return True
-    # "I have done it" is news, unless the other says in some way that it is done.
-    claimed = {stem_of(verb.lower()) for verb in _CLAIM.findall(other.text)} & (_ACTIONS | reply.senses)
-    if any(word.stem in claimed for word in finished) and not (before["done"] or _SETTLED.search(reply.text)):
+    (ahead, done), (still_ahead, now_done) = _verbs(offer), _verbs(answer)
+    known = senses_of(done) | {word.stem for word in still_ahead}
+    finished = [word for word in now_done if known.isdisjoint(word.senses)]
+    if not senses_of(ahead).isdisjoint(senses_of(finished)):
         return True
-    return (
-        any(word.stem in _ACTIONS for word in finished)
-        and not any(word.stem in _ACTIONS for word in before["done"])
-        and any(_PROPOSAL.search(sentence.text) for sentence in reply.sentences or reply.own)
+    # An action is news, unless the offer too says in some way that one is done.
+    claimed = {stem_of(verb.lower()) for verb in _CLAIM.findall(answer.text)}
+    if any(word.stem in claimed & (_ACTIONS | offer.senses) for word in finished) and not (
+        done or was_settled
+    ):
+        return True
+    acted = any(word.stem in _ACTIONS for word in finished) and not any(
+        word.stem in _ACTIONS for word in done
     )
+    return acted and bool(_PROPOSAL.search(offer.text))
 
 
-def _progress(reply: ComparedText) -> dict[str, list[Word]]:
-    stages: dict[str, list[Word]] = {"done": [], "ahead": []}
-    for clause in reply.clauses:
-        if any(word.sort == "negation" for word in clause):
-            continue
-        for place, word in enumerate(clause):
-            is_verb = (word.sort == "content" and word.stem not in FRAMING) or word.stem in _ACTIONS
-            if is_verb and (
-                stage := _stage_of(word, [lead.text for lead in clause[max(place - 4, 0) : place]])
-            ):
-                stages[stage].append(word)
-    return stages
-
-
-def _stage_of(word: Word, leads: list[str]) -> str | None:
-    last = leads[-1] if leads else ""
-    if not _CONDITIONS.isdisjoint(leads):
-        return None
-    if word.text.endswith("ing"):
-        if leads[-2:] in (["thanks", "for"], ["you", "for"]):
-            return "done"
-        return "ahead" if last in _UNDER_WAY else None
-    is_past = word.text.endswith("ed") or word.text in _PAST_FORMS
-    is_past |= (
-        word.text in ("set", "reset", "put", "run")
-        and last in (*_BEHIND, "be", "being")
-        and _AHEAD.isdisjoint(leads[-2:])
+def _verbs(reply: ComparedText) -> list[list[Word]]:
+    """The verbs that are still ahead, and those that are done."""
+    clauses = [_UNSETTLED.sub(" ", spelling_of(clause)) for clause in reply.clauses]
+    found = (
+        [read("".join(verb)) for text in clauses for verb in mark.findall(text)] for mark in (_AHEAD, _DONE)
     )
-    if is_past and last in ("be", "being"):
-        return "ahead"
-    if last in _AHEAD or (last in ("to", "i", "me", "we", "now") and not _AHEAD.isdisjoint(leads)):
-        return "ahead"
-    return "done" if is_past else None
+    return [[word for word in words if _is_verb(word)] for words in found]
+
+
+def _is_verb(word: Word) -> bool:
+    return word.stem in _ACTIONS or (word.sort == "content" and word.stem not in FRAMING)

@@ -14,13 +14,13 @@ SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rst]\.)(?<![ap]\
 
 _TOKEN = (
     r"https?://[^\s)>\]]*[\w/]|(?<![\w.+-])[\w.+-]{{1,64}}@\w[\w.-]*\w"  # addresses
-    r"|(?<![\w)%-])-?\d+(?:[.,:]\d+)*"
-    r"(?:(?:-\d+){{2,}}|(?=(?i:st|nd|rd|th|[ap]m|[kmgt]b|[kcm]?m|[km]?g|h|s|min)\b)|\b)"
-    r"|{letters}(?:(?:_+|'|\.(?=[a-z]{{2}})){letters})*|[^\s.!'\"`_\\]"
+    r"|(?<!{letter}|[_)%-])-?\d+(?:[.,:]\d+)*"
+    r"(?:(?:-\d+){{2,}}|(?=(?i:st|nd|rd|th|[ap]m|[kmgt]b|[kcm]?m|[km]?g|h|s|min)\b)|(?!{letter}|_))"
+    r"|{letter}+(?:(?:_+|'|\.(?=[a-z]{{2}})){letter}+)*|[^\s.!'\"`_\\]"
 )
-_ASCII_TOKEN = re.compile(_TOKEN.format(letters="[A-Za-z0-9]+"))
+_ASCII_TOKEN = re.compile(_TOKEN.format(letter="[A-Za-z0-9]"))
 _ANY_TOKEN = regex.compile(
-    _TOKEN.format(letters=rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}\p{{Hangul}}]]+"), regex.V1
+    _TOKEN.format(letter=rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}\p{{Hangul}}]]"), regex.V1
 )
 _UNSPACED = regex.compile(rf"[{UNSPACED_SCRIPTS}\p{{Hangul}}]")
 _DENSE, _ABJAD = r"\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}ー", r"\p{Arabic}\p{Hebrew}"
@@ -37,7 +37,6 @@ _POLITE = re.compile(
 _APOLOGIES = ("sorry", "apolog", "thank", "appreciat")
 _ORDINAL_ENDINGS = frozenset(("st", "nd", "rd", "th"))
 _CONTRACTED = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would", "s": "its"}
-_PHRASE_OPENINGS = frozenset(phrase[:length] for phrase in PHRASES for length in range(1, len(phrase) + 1))
 _CLAUSE_BREAKS = frozenset(",;()") | {"but", "and", "however", "because", "so", "although", "while", "since"}
 _PUNCTUATION = frozenset(",;:()-?#")
 _ELIDED = re.compile(r"(?i)(?:[cdjlmnst]|qu|[a-z]{1,4}ll)'(?=\w\w)(?!ll|re$|ve$)")
@@ -102,27 +101,18 @@ def _as_read(tokens: list[str]) -> Iterator[str]:
     folded = [token.casefold() for token in tokens]
     at = 0
     while at < len(tokens):
-        phrase = _longest_phrase(folded, at) if (folded[at],) in _PHRASE_OPENINGS else None
-        if phrase:
-            yield from PHRASES[phrase]
+        phrases = (
+            each for each in PHRASES.get(folded[at], ()) if folded[at : at + len(each.said)] == each.said
+        )
+        if phrase := next(phrases, None):
+            yield from phrase.read
         elif "'" in folded[at]:
             yield from _uncontracted(tokens[at])
         elif folded[at][0] == "u" and _DENIED.fullmatch(folded[at]):
             yield from ("not", folded[at][2:])
         elif not (at and folded[at] in _ORDINAL_ENDINGS and folded[at - 1].isdigit()):
             yield tokens[at]
-        at += len(phrase) if phrase else 1
-
-
-def _longest_phrase(folded: list[str], at: int) -> tuple[str, ...] | None:
-    longest = None
-    for end in range(at + 1, len(folded) + 1):
-        opening = tuple(folded[at:end])
-        if opening not in _PHRASE_OPENINGS:
-            break
-        if opening in PHRASES:
-            longest = opening
-    return longest
+        at += len(phrase.said) if phrase else 1
 
 
 def _uncontracted(token: str) -> list[str]:

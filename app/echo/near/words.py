@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import regex
 from Stemmer import Stemmer
@@ -30,6 +30,11 @@ class Word:
     size: float  # in Latin letters. Longer words are rarer, and say more.
 
 
+class Phrase(NamedTuple):
+    said: list[str]
+    read: list[str]
+
+
 _IRREGULAR = dict(pair.split("=") for pair in grammar("irregular"))
 _STEMMER = Stemmer("english", 0)  # no cache of its own: threads share it, and `read` remembers
 
@@ -40,9 +45,14 @@ def stem_of(text: str) -> str:
     return stem
 
 
-def _phrases() -> dict[tuple[str, ...], list[str]]:
+def _phrases() -> dict[str, list[Phrase]]:
+    """By their first word, longest first."""
     rules = (line.split("=") for line in lines("phrases"))
-    return {tuple(phrase.split()): read.split() for phrases, read in rules for phrase in phrases.split(",")}
+    phrases = [Phrase(said.split(), read.split()) for all_said, read in rules for said in all_said.split(",")]
+    by_opening = defaultdict(list)
+    for phrase in sorted(phrases, key=lambda each: -len(each.said)):
+        by_opening[phrase.said[0]].append(phrase)
+    return dict(by_opening)
 
 
 def _synonyms() -> dict[str, list[str]]:
