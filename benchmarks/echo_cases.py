@@ -45,7 +45,7 @@ def chinese_pairs(folder: Path) -> list[Pair]:
 def multilingual_pairs() -> list[Pair]:
     return [
         pair
-        for _, earlier, same, other in _written_rows("languages")
+        for _, earlier, same, other in _written_rows("languages") + _written_rows("statements")
         for pair in (Pair(earlier, same, True), Pair(earlier, other, False))
     ]
 

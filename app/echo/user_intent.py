@@ -14,6 +14,7 @@ _BULK_TEXT, _OWN_TEXT_BACK = pattern("bulk_text"), pattern("own_text_back")
 _NUMBERS = {word: int(line.split()[0]) for line in lines("counts") for word in line.split()[1:]}
 _COUNT = re.compile(
     r"(?<![a-z\d:.,#$€£/-])(?:\d{1,4}(?= ?[^\W\d])|(?:" + "|".join(_NUMBERS) + r")(?![a-zà-ÿа-я]))"
+    r"(?! ?(?:an?|the|about|that|to|for|and|is|has|at|on|in|with|[ap]m)\b)"  # "text patient 22 a reminder"
 )
 _TIMES = re.compile(
     r" ?(?:more )?(?:times|x\b|attempts|tries|veces|vezes|volte|fois|mal|keer|раз|[遍次回번])"

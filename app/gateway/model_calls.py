@@ -156,6 +156,7 @@ class ModelCalls:
                     ):
                         for ending in reader.ending_at_limit():
                             self._gate.take(ending, reader.add(ending))
+                        self._gate.has_cut_reasoning |= piece.holds is Holds.REASONING
                         break
         except UpstreamReplyCut:
             if not reader.is_finished:

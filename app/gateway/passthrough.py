@@ -14,6 +14,7 @@ from starlette.responses import StreamingResponse
 from app.errors import InvalidRequest
 from app.gateway.errors import OwnKeyRequired
 from app.gateway.headers import forwarded, returned
+from app.gateway.protocols.anthropic import AnthropicMessages
 from app.gateway.protocols.base import object_in
 from app.gateway.provider_ids import ProviderIds
 from app.llm.client import Upstream, UpstreamRequest
@@ -34,6 +35,7 @@ _STORED = re.compile(
 )
 _TAKE_FORMS = ("audio/", "images/")
 _PRODUCES_IDS = "responses/compact"
+_COUNTS_TOKENS = "messages/count_tokens"
 
 
 async def _until_answered() -> AsyncIterator[AsyncExitStack]:
@@ -53,13 +55,15 @@ async def pass_through(http: Request, stack: Annotated[AsyncExitStack, Depends(_
     upstream = services.anthropic if speaks_anthropic(http.scope) else services.upstream
     request = forwarded(http, upstream, quote(path, safe="/:"), b"")
     if not ProviderIds(services.database, caller_of(http), request, None).shares_account:
+        if path == _COUNTS_TOKENS:
+            return await _relayed(stack, upstream, request._replace(content=await _whole_body(http)))
         return await _relayed(stack, upstream, _with_streamed_body(request, http))
     if not is_stateless:
         raise OwnKeyRequired
     is_form = http.headers.get("content-type", "").lower().startswith("multipart/form-data")
     if is_form and path.startswith(_TAKE_FORMS):
         return await _relayed(stack, upstream, _with_streamed_body(request, http))
-    request = request._replace(content=await http.body())
+    request = request._replace(content=await _whole_body(http))
     body = await run_sized(len(request.content), partial(codec.parse, request.content or b"{}"))
     ids = ProviderIds(services.database, caller_of(http), request, body)
     await ids.require_owned()
@@ -78,6 +82,11 @@ async def _relayed(
         response = Response(data, answer.status)
     response.raw_headers += returned(answer.headers)
     return response
+
+
+async def _whole_body(http: Request) -> bytes:
+    data = await http.body()
+    return await run_sized(len(data), partial(AnthropicMessages().without_own_marks, data))
 
 
 def _with_streamed_body(request: UpstreamRequest, http: Request) -> UpstreamRequest:

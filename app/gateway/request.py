@@ -74,6 +74,7 @@ class GatewayRequest:
         """`path` is where it goes, below the provider's base URL."""
         services, data = services_of(http), await http.body()
         try:
+            data = await run_sized(len(data), partial(protocol.without_own_marks, data))
             body, fields = await run_sized(len(data), partial(_parsed, protocol, data))
             options = Options.model_validate({name: _header(http, name) for name in _given(http)})
         except ValidationError as error:

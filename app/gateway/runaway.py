@@ -12,6 +12,7 @@ _CHECK_EVERY_BYTES = 200
 _TAIL_BYTES = 80
 _SEARCHED_CHARS = 8000
 _ROUNDS = 3
+_CIRCLED_BYTES = 400  # a reply may say a short line thrice, and then go on
 _PATIENCE = 1.25
 
 IsCircling = Callable[[list[Message]], Awaitable[bool]]
@@ -33,7 +34,8 @@ class RunawayWatch:
         self._unchecked = 0
         text = without_counters(self._latest[piece.holds][-_SEARCHED_CHARS:])
         self._latest[piece.holds], latest = text, text.encode(errors="replace")
-        is_suspect = latest.count(latest[-_TAIL_BYTES:]) >= _ROUNDS
+        tail = latest[-_TAIL_BYTES:]
+        is_suspect = latest.count(tail) >= _ROUNDS and len(latest) - latest.find(tail) >= _CIRCLED_BYTES
         if is_suspect:  # a long reply that repeats itself rightly is judged ever less often
             self._interval *= _PATIENCE
         return is_suspect

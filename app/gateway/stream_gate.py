@@ -1,6 +1,7 @@
 """Decides which events of a streamed draft the client gets at once, and which wait for the verdict."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from time import monotonic
 
@@ -31,6 +32,7 @@ class StreamGate:
 
     def __init__(self, response: GatewayResponse) -> None:
         self.has_sent_text = False
+        self.has_cut_reasoning = False
         self._response = response
         self._sent: list[bytes] = []
         self._held: list[bytes] = []
@@ -69,7 +71,10 @@ class StreamGate:
         if was_streamed and not (self._continues and reply.messages):
             return self._held, reply
         if self._sent:
-            return request.protocol.continuation(self._sent, reply, request.body)
+            events, whole = request.protocol.continuation(self._sent, reply, request.body)
+            # Reasoning that was cut has had its verdict, and must not be held against the next draft.
+            is_afresh = self.has_cut_reasoning and not self.has_sent_text
+            return events, replace(whole, messages=reply.messages) if is_afresh else whole
         return request.protocol.events_of(reply, request.body), reply
 
     def _lets_out(self, piece: Piece) -> bool:

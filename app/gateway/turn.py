@@ -139,7 +139,8 @@ class GatewayTurn:
         with suppress(StorageUnavailable):
             placement = Placement(await self.branch(), turn.body.input)
             verdict = await self._services.previews.verdict_at(turn.session, placement, unfinished)
-            return verdict.is_echo and verdict.kind == "self_repeat"
+            kind = verdict.kind  # a tool loop here is one call, copied without end
+            return kind in ("self_repeat", "tool_loop") and turn.session.policy.action_for(kind) != "flag"
         return False
 
     async def follows_a_stop(self) -> bool:

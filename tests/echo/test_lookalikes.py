@@ -40,6 +40,17 @@ def test_long_replies_that_differ_only_at_the_end_are_left_alone(chat, one, othe
     assert chat.replies(f"{OPENING} {one}", f"{OPENING} {other}").kind is None
 
 
+@pytest.mark.parametrize(
+    ("earlier", "added"),
+    [
+        ("Le colis 4521 est parti de l'entrepôt", " et le livreur vous appellera avant son passage."),
+        ("订单4521已经发货", "，使用顺丰快递。"),
+    ],
+)
+def test_a_reply_that_adds_a_clause_is_left_alone(chat, earlier, added):
+    assert chat.replies(f"{earlier}.", earlier + added).kind is None
+
+
 def test_a_long_reply_with_only_its_last_sentence_reworded_is_an_echo(chat):
     one, other = "Call us if the problem persists.", "If the issue continues, please phone us."
     assert chat.replies(f"{OPENING} {one}", f"{OPENING} {other}").kind == "near"

@@ -50,7 +50,7 @@ UNSURE = (
             "The film stars Ann Ross, Tom Hale and Joe King.",
             "The film stars Joe King, Tom Hale and Ann Ross.",
         ),
-        ("Der nächste Zug nach Hamburg fährt um 14:05 ab.", "Um 14:05 geht der nächste Zug nach Hamburg."),
+        ("Der nächste Zug nach Hamburg fährt um 14:05 ab.", "Um 14:05 fährt der nächste Zug nach Hamburg."),
         (
             "L'entrée du musée est gratuite pour les enfants.",
             "Les enfants peuvent entrer gratuitement au musée.",

@@ -17,6 +17,7 @@ _MAX_JUDGED_CALLS = 100
 _MAX_COUNTED_ROUNDS = 20
 _WAITS_ALLOWED = 20
 _MAX_VARYING_COPIES = 20
+_MAX_ORDERED_CALLS = 100  # a larger number is an id or an amount
 _RECENT_CALLS = 30
 _MAX_TOOL_NAME = 64
 
@@ -55,7 +56,7 @@ def detect_copied_calls(window: Window) -> Repeat | None:
         return None
     if any(step.results and not step.repeats(copies[0]) for step in copies):
         return None
-    is_ordered = len(copies) in counts_ordered(copies[0])
+    is_ordered = len(copies) <= max(counts_ordered(copies[0]), default=0)
     return Repeat(
         "tool_loop",
         f"One reply makes the same call to {named(copies)} {len(copies)} times",
@@ -71,7 +72,8 @@ def named(steps: list[Step]) -> str:
 
 def counts_ordered(step: Step) -> set[int]:
     """The counts in the user's request that the call does not pass on, so that each may count calls."""
-    return {count for count in counts_in(step.request) if str(count) not in step.call.words}
+    counts = (count for count in counts_in(step.request) if count <= _MAX_ORDERED_CALLS)
+    return {count for count in counts if str(count) not in step.call.words}
 
 
 def _was_ordered(loop: Loop) -> bool:

@@ -32,7 +32,8 @@ from app.gateway.protocols.base import (
 )
 from app.llm.client import Upstream
 from app.llm.errors import UpstreamRefused
-from app.messages.dialects.base import as_string, text_in, without
+from app.messages import codec
+from app.messages.dialects.base import as_string, objects_in, text_in, without
 from app.messages.dialects.errors import anthropic_error, final_status
 from app.messages.fields import AnyText, GatewayMessages, JsonObject
 from app.messages.model import Message
@@ -41,6 +42,7 @@ from app.policy import Name
 from app.services import Services
 
 _NO_USAGE = {"input_tokens": 0, "output_tokens": 0}
+_CUT_SIGNATURE = "antiecho-cut-runaway"  # the provider signs only thinking that it has finished
 _OF_THE_ENDING = ("stop_details", "incomplete_content")
 
 
@@ -106,6 +108,13 @@ class AnthropicMessages(Protocol):
             has_one_draft=bool(previous_id),
             holds_stream=_may_loop_after_thinking(fields.messages),
         )
+
+    def without_own_marks(self, data: bytes) -> bytes:
+        if _CUT_SIGNATURE.encode() not in data or not (body := object_in(data)):
+            return data
+        sent = objects_in(body.get("messages"))
+        kept = list(map(_without_cut_thinking, sent))
+        return data if kept == sent else codec.encode(body | {"messages": kept})
 
     def content_of(self, body: Json) -> Json:
         return without(body, ("stream",))
@@ -205,18 +214,27 @@ class _MessagesReader(StreamReader):
     def ending_at_limit(self) -> list[bytes]:
         self._is_cut = True
         ending: Json = {"content": [], "stop_reason": "max_tokens", "stop_sequence": None}
-        events = [*closing_of(self.assembly.open_index), *rest_of(self.assembly.envelope | ending)]
+        index = self.assembly.open_index
+        events = [*closing_of(index), *rest_of(self.assembly.envelope | ending)]
+        if index is not None and self.assembly.blocks[index].get("type") == "thinking":
+            mark = {"type": "signature_delta", "signature": _CUT_SIGNATURE}
+            events.insert(0, {"type": "content_block_delta", "index": index, "delta": mark})
         return list(map(encoded, events))
 
 
 def _piece_of(block: Json, delta: Json) -> Piece:
-    """Thinking shows no text to the watch for runaways: cut short, it would lack its signature."""
     if block.get("type") == "tool_use":
         return Piece(Holds.CALL, as_string(delta.get("partial_json")))
     if block.get("type") != "text":
-        return Piece(Holds.REASONING)
+        return Piece(Holds.REASONING, as_string(delta.get("thinking")))
     text = as_string(delta.get("text"))
     return Piece(Holds.TEXT if text else Holds.NOTHING_YET, text)
+
+
+def _without_cut_thinking(message: Json) -> Json:
+    blocks = objects_in(message.get("content"))
+    kept = [block for block in blocks if block.get("signature") != _CUT_SIGNATURE]
+    return message if kept == blocks else message | {"content": kept or "[No reply.]"}
 
 
 def _reply_in(message: Json) -> Reply:

@@ -139,6 +139,10 @@ class Protocol(ABC):
         """A body or an event, as if the client's own request had been answered."""
         return reply
 
+    def without_own_marks(self, data: bytes) -> bytes:
+        """A request's body, without what Antiecho put into an earlier reply and the provider would refuse."""
+        return data
+
     def asking_for_usage(self, body: Json) -> Json | None:
         """The body of a stream that reports its usage, if this one would not."""
         return None
