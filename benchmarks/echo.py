@@ -62,7 +62,7 @@ def report_rewording(folder: Path, vectors: VectorCache, show: bool) -> None:
     report_pairs("Held-out English written pairs", written_pairs("held_out"), vectors, show)
     for title, pairs in (
         ("Held-out Chinese pairs", pairs_in("held out", chinese_pairs(folder))),
-        ("Held-out written pairs in eleven languages", pairs_in("held out", multilingual_pairs())),
+        ("Held-out written pairs in other languages", pairs_in("held out", multilingual_pairs())),
         ("Held-out dialogue pairs, enciphered", enciphered(dialogue)),
     ):
         report_language_pairs(title, pairs, vectors)

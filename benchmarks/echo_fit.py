@@ -113,8 +113,8 @@ def main() -> None:
     dialogue, written = pairs_in("tuning", dialogue_pairs(folder)), written_pairs("fit")
     english = [Source("dialogue", dialogue, 1.5, 2), Source("written", written, 3, 5)]
     others = [
-        Source("Chinese", pairs_in("tuning", chinese_pairs(folder)), 2, 8),
-        Source("eleven languages", pairs_in("tuning", multilingual_pairs()), 3, 7),
+        Source("Chinese", pairs_in("tuning", chinese_pairs(folder)), 2, 24),
+        Source("written, not English", pairs_in("tuning", multilingual_pairs()), 3, 10),
         Source("enciphered dialogue", enciphered(dialogue), 0.5, 1),
         Source("enciphered written", enciphered(written), 1, 1.5),
     ]

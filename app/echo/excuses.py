@@ -177,7 +177,7 @@ class Excuses:
             return "asked_to_repeat"
         if self._is_data_for_new_input(matched):
             return "structured"
-        if reply and reply.is_short:
+        if reply and reply.is_short and not self._restates_a_figure(reply, matched):
             return "short_reply"
         if excuse := self._for_tool_steps(matched):
             return excuse
@@ -227,6 +227,12 @@ class Excuses:
     def _request_behind(self, turn: Exchange) -> Reply | None:
         """The user's message that this turn answers, before any results that came as user messages."""
         return next((each.request for each in self._turns_behind(turn) if each.request), None)
+
+    def _restates_a_figure(self, reply: Reply, matched: Exchange) -> bool:
+        """After a mere "Okay", nothing calls for a figure that a whole sentence has just given."""
+        is_nod = self._request is not None and user_intent.only_nods(self._request.text)
+        has_figure = any(word.sort == "figure" for word in reply.content)
+        return is_nod and has_figure and matched.reply is not None and not matched.reply.is_short
 
     def _holds_to_refusal(self, matched: Exchange) -> bool:
         """Asking again would push the model off its rules, so no pressure from the user is too much."""

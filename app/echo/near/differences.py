@@ -23,6 +23,7 @@ _MAX_DENIALS = 20
 _SLOT_SIZE = 24
 _ADDED_SIZE = 16
 _MAX_GAINED_SIZE = 40
+_PARTICLE_SIZE = 5
 _ROOT_LETTERS = 4
 _LONGEST_CONTEXT = 3
 _CLAIM_WORDS = 5
@@ -232,10 +233,14 @@ def _refilled_template(pair: Comparison) -> bool:
     old, new = Counter(pair.old.words), Counter(pair.new.words)
     if (old - new).total() == (new - old).total() == 1:  # one word for another, and some moved
         return _says_something_else(Edit(list(old - new), list(new - old), True), pair)
+    # Whoever rewords one place rewords others too. Only English shows which of them mean nothing.
     edits = [edit for edit in pair.edits if edit.inside or meaningful(edit.new)]
-    slots = [edit for edit in edits if edit.inside or len(edits) == 1]
-    telling = sum(_is_opposite(edit) or _replaces(edit, pair) for edit in slots)
-    if pair.news and len(pair.gained) == len(pair.lost) == 1 and len(edits) <= 2:
+    telling = sum(
+        _is_opposite(edit) or _replaces(edit, pair) for edit in edits if edit.inside or not edits[1:]
+    )
+    if not pair.english:
+        return 2 * telling > len(edits)
+    if pair.news and pair.dropped and len(pair.gained) == len(pair.lost) == 1 and len(edits) <= 2:
         return True
     return telling > 0 and len(edits) - telling <= 1
 
@@ -255,14 +260,24 @@ def _says_something_else(edit: Edit, pair: Comparison) -> bool:
         [word for word in words if word.sort != "filler" and word.senses.isdisjoint(senses_of(others))]
         for words, others in ((edit.old, edit.new), (edit.new, edit.old))
     )
-    if _is_opposite(edit) or (old and new):
+    if _is_opposite(edit):
         return True
+    if old and new:  # but the same word, in a phrase that is built another way, is no other word
+        is_rebuilt = len(edit.old) != len(edit.new) and not _openings(old).isdisjoint(_openings(new))
+        return pair.english or not is_rebuilt
+    if not pair.english:  # a short word may be a negation that no list knows
+        return edit.inside and 0 < size_of(old + new) <= _PARTICLE_SIZE
     return edit.inside and any(word.stem not in FRAMING for word in old + new)
+
+
+def _openings(words: list[Word]) -> set[str]:
+    return {word.text[:_ROOT_LETTERS] for word in words if len(word.text) >= _ROOT_LETTERS}
 
 
 def _adds_something(pair: Comparison) -> bool:
     """A sentence about something that the earlier reply never touched, or such a clause after all of it."""
-    if size_of(word for word in pair.gained if word.stem in pair.news) > _MAX_GAINED_SIZE:
+    gained = size_of(word for word in pair.gained if word.stem in pair.news)
+    if gained > _MAX_GAINED_SIZE and (pair.english or gained > size_of(pair.lost) + _ADDED_SIZE):
         return True
     parts = [sentence.words for sentence in pair.new.sentences] if len(pair.new.sentences) > 1 else []
     if not pair.lost:

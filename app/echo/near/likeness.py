@@ -41,13 +41,15 @@ def word_features(pair: Comparison) -> Features:
         "news": min(size_of(news) / _WORD_SIZE, 16) / 2,
         "exchanged": math.log1p(min(size_of(news), size_of(pair.dropped)) / _WORD_SIZE),
         "kept": math.log1p(min(size_of(kept) / _WORD_SIZE, 6)),
-        "gained_unlisted": math.log1p(sum(word.stem not in LISTED for word in gained if pair.english)),
+        "gained_unlisted": math.log1p(_unlisted(gained) * pair.english),
+        "exchanged_unlisted": math.log1p(min(_unlisted(gained), _unlisted(lost)) * pair.english),
         "gained_names": math.log1p(sum(word.capital for word in gained)),
         "lost_facts": math.log1p(len(_facts(lost))),
         "lost_fact_share": _share(_facts(lost), _facts(old)),
         "kept_facts": math.log1p(min(len(shared_facts), 6)),
         "kept_names": math.log1p(min(sum(word.capital for word in shared_facts), 3)),
         "aligned_gain": pair.aligned_share if news else 0.0,
+        "unspaced": float(pair.new.spelling.count(" ") < len(pair.new.words) / 2),
         "question_differs": float(("?" in pair.old.text) != ("?" in pair.new.text)),
     }
 
@@ -87,6 +89,11 @@ def _mean_cover(text: ComparedText, cover: list[float]) -> float:
 
 def _share(part: list[Word], whole: list[Word]) -> float:
     return size_of(part) / (size_of(whole) or 1)
+
+
+def _unlisted(words: list[Word]) -> int:
+    """A word that no list knows is often a name, with or without its capital."""
+    return sum(word.stem not in LISTED for word in words)
 
 
 def _facts(words: list[Word]) -> list[Word]:

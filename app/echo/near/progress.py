@@ -9,6 +9,7 @@ from app.echo.near.words import FRAMING, Word, meaningful, read, senses_of, size
 
 _QUESTION = re.compile(r"[?吗嗎]|[すう]か|ไหม")
 _FOREIGN_MARKS = _QUESTION, pattern("foreign_ahead"), pattern("foreign_done")
+_BRIEF_SIZE = 45
 
 _ACTIONS = frozenset(map(stem_of, grammar("actions")))
 _UNSETTLED = re.compile(r" (?:if|before|unless|once|when|after|until|whether) .*|^.* (?:not|no|never) .*")
@@ -21,7 +22,8 @@ _DONE = re.compile(
     r"| (?:have|has|been|was|is|are) (set|reset|put|run)\b| (?:thanks|you) for (\w+ing)\b"
 )
 _PROPOSAL = re.compile(
-    r"\?|\b(?:confirm|(?:i|we)(?:'ll| will| can| could|'m going| am going|'m about)|let me)\b", re.I
+    r"\?|\b(?:confirm|verify|please check|(?:i|we)(?:'ll| will| can| could|'m going| am going|'m about)|let me)\b",
+    re.I,
 )
 _CLAIM = re.compile(r"\b(?:I|we)(?:'ve| have)(?: just| now| already| successfully)? (\w+)", re.I)
 _OFFERS_TO_ACT = re.compile(r"\b(?:(?:shall|should) (?:I|we)|(?:want|like) (?:me|us) to)\b", re.I)
@@ -43,7 +45,10 @@ def _settles_in_any_language(offer: ComparedText, answer: ComparedText, pair: Co
     # A closing "all right?" leaves a statement a statement.
     asked = (each.clauses[-1] for each in offer.sentences if _QUESTION.search(each.text))
     shared = [word for clause in asked for word in meaningful(clause) if word.stem not in pair.unshared]
-    return done < 0 < max(asks, ahead) or (asks > 0 and size_of(shared) >= size_of(pair.kept) / 2)
+    # An offer is followed by its result in one brief sentence. "How about X?" says what "There is X." says.
+    is_brief = len(offer.sentences) == 1 and size_of(pair.kept) <= _BRIEF_SIZE
+    is_answered = asks > 0 and is_brief and size_of(shared) >= size_of(pair.kept) / 2
+    return is_answered or done < 0 < max(asks, ahead)
 
 
 def _settles(offer: ComparedText, answer: ComparedText, pair: Comparison) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import regex
 
 from app.echo.lazy import lazy
-from app.echo.near.words import COURTESY, PHRASES, Word, meaningful, read, senses_of
+from app.echo.near.words import COURTESY, FILLER, PHRASES, Word, meaningful, read, senses_of
 from app.echo.normalize import UNSPACED_SCRIPTS
 
 SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rst]\.)(?<![ap]\.m\.)\s+|(?<=[。！？])|\n")
@@ -54,12 +54,15 @@ class Sentence:
     @lazy
     def clauses(self) -> list[list[Word]]:
         clauses: list[list[Word]] = [[]]
-        for place, token in enumerate(_as_read(self._tokens)):
+        tokens = list(_as_read(self._tokens))
+        for place, token in enumerate(tokens):
             word = read(token)
             if place == 0:
                 word = read(word.text)  # its capital says nothing
             elif token == "A":  # as in "plan A"
                 word = replace(word, sort="content", stem="A", senses=frozenset("A"))
+            elif place > 1 and word.text in FILLER and (tokens[place - 1] + " " + token).istitle():
+                word = replace(word, sort="content") if token != "I" else word  # part of a title
             if word.text in _CLAUSE_BREAKS:
                 clauses.append([])
             if word.text not in _PUNCTUATION:
