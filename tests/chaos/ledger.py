@@ -48,10 +48,39 @@ class Turn(Write):
 
 
 @dataclass
+class Call(Turn):
+    """A request to the gateway. `output` is the reply that its client got whole.
+
+    It `is_promised` if the client may count on that reply being the output of a stored turn. Any other reply
+    is stored at a moment that nobody knows, so its call is never `answered`.
+    """
+
+    agent: int = 0
+    script: str = "fresh"
+    attempts: int = 0
+    drafts: int = 0
+    advised_drafts: list[str] = field(default_factory=list)
+    is_unrecorded: bool = False
+    is_promised: bool = False
+
+
+@dataclass
 class SessionLedger:
+    """`policy` is that of a session whose turns go through the gateway."""
+
     id: str
+    policy: dict | None = None
     turns: list[Turn] = field(default_factory=list)
     wipes: list[Wipe] = field(default_factory=list)
+
+    @property
+    def may_pass(self):
+        """Whether a request may reach the model, and its reply the client, without being recorded."""
+        return bool(self.policy)
+
+    @property
+    def has_erasures(self):
+        return bool(self.wipes) or any(turn.deletion for turn in self.turns)
 
     def gone_since(self, turn):
         """From when on the turn must never be seen again."""
@@ -72,6 +101,8 @@ class Ledger:
         self.violations = []
         self.acknowledged = 0
         self.retries = 0
+        self.events = 0
+        self.recoveries = []  # a fault's name, and the seconds from its end until service was back
         self._run = secrets.token_hex(3)
         self._markers = 0
 
@@ -79,8 +110,8 @@ class Ledger:
         self._markers += 1
         return f"zq{self._run}n{self._markers}x"
 
-    def new_session(self):
-        self.sessions.append(SessionLedger(f"chaos-{self._run}-{len(self.sessions)}"))
+    def new_session(self, policy=None):
+        self.sessions.append(SessionLedger(f"chaos-{self._run}-{len(self.sessions)}", policy))
         return self.sessions[-1]
 
     def report(self, kind, detail):

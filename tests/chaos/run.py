@@ -2,31 +2,51 @@
 
 import asyncio
 from contextlib import aclosing
+from itertools import count, cycle
 from random import Random
+from typing import NamedTuple
 
 from tests.chaos.checker import check
 from tests.chaos.client import RetryingClient
+from tests.chaos.gateway import POLICIES, GatewayConversation, Model
 from tests.chaos.ledger import MARKER, Ledger
-from tests.chaos.workload import Conversation
+from tests.chaos.recovery import RECOVERY_SECONDS, check_recovery
+from tests.chaos.workload import RestConversation
 
 
-async def run_chaos(cluster, seed, turns, faults, lanes=6, steps=60, on_fault=None):
+class Kind(NamedTuple):
+    """Of a conversation. One with a policy goes through the gateway."""
+
+    erases: bool
+    policy: dict | None = None
+
+
+KINDS = [Kind(erases, each) for policy in POLICIES for erases in (True, False) for each in (None, policy)]
+
+
+async def run_chaos(
+    cluster, seed, turns, faults, *, lanes=6, steps=60, kinds=KINDS, recovery=RECOVERY_SECONDS, on_fault=None
+):
     """Goes on until `turns` are acknowledged and every fault has struck. Returns the checked ledger.
 
     The seed fixes the faults and each conversation's steps. How they interleave is up to the machine.
     """
     ledger = Ledger()
+    model = cluster.provider.default = Model(ledger)
     client = RetryingClient([api.url for api in cluster.apis], cluster.api_key, ledger, Random(seed))
     to_come = list(faults)
+    conversations = zip(count(), cycle(kinds))
 
     def has_enough(count):
         return ledger.acknowledged >= count or len(ledger.violations) > 1000
 
     async def converse():
         while to_come or not has_enough(turns):
-            number = len(ledger.sessions)
-            random = Random(f"{seed}/{number}")
-            await Conversation(client, ledger, random, erases=number % 2 == 0).run(steps)
+            number, (erases, policy) = next(conversations)
+            common = client, ledger, Random(f"{seed}/{number}"), erases
+            await (
+                RestConversation(*common) if policy is None else GatewayConversation(*common, policy, model)
+            ).run(steps)
 
     async def strike():
         random = Random(seed)
@@ -35,10 +55,12 @@ async def run_chaos(cluster, seed, turns, faults, lanes=6, steps=60, on_fault=No
             due = max(turns * number // (len(faults) + 1), ledger.acknowledged + 10)
             while not has_enough(due):  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
-            if on_fault:
-                on_fault(fault, ledger)
             await asyncio.to_thread(fault, cluster, random)
+            await check_recovery(ledger, client, fault, recovery)
+            cluster.network.reap()
             to_come.pop()
+            if on_fault:
+                on_fault(ledger)
 
     async with aclosing(client):
         async with asyncio.TaskGroup() as tasks:

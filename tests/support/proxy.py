@@ -12,6 +12,7 @@ class Proxy:
         self._connect, self._url_at = connect, url_at
         self._links = set()
         self._swallowed = set()
+        self._half_closed = set()
         self._new_ones = "pass"
         self.delay = 0
         self.connect_delay = 0
@@ -58,6 +59,11 @@ class Proxy:
         for link in self._swallowed:
             link.cancel()
 
+    def reap(self):
+        """The server learns at last which clients have given up on their swallowed connections."""
+        for link in self._swallowed & self._half_closed:
+            link.cancel()
+
     async def _link(self, reader, writer):
         link, writers = asyncio.current_task(), [writer]
         self._links.add(link)
@@ -70,17 +76,23 @@ class Proxy:
                     far_reader, far_writer = await self._connect()
                     writers.append(far_writer)
                     await asyncio.gather(
-                        self._pump(link, reader, far_writer), self._pump(link, far_reader, writer)
+                        self._pump_client(link, reader, far_writer), self._pump(link, far_reader, writer)
                     )
         finally:
             for each in writers:
                 each.close()
-            self._links.discard(link)
+            for links in (self._links, self._swallowed, self._half_closed):
+                links.discard(link)
+
+    async def _pump_client(self, link, reader, writer):
+        await self._pump(link, reader, writer)
+        self._half_closed.add(link)
 
     async def _pump(self, link, reader, writer):
         with suppress(OSError):
             while data := await reader.read(65536):
-                await asyncio.sleep(self.delay)
+                if self.delay:
+                    await asyncio.sleep(self.delay)
                 if link not in self._swallowed:
                     writer.write(data)
                     await writer.drain()
