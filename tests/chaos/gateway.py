@@ -84,7 +84,7 @@ class GatewayConversation(Conversation):
 
         async def catch_up():
             """Its last call is recorded, and so brings in every reply that passed unrecorded."""
-            while (call := await self._ask(agent, is_streamed=False)).output and not call.is_promised:
+            while (await self._ask(agent, is_streamed=False)).is_uncertain:  # noqa: ASYNC110
                 await asyncio.sleep(0.2)
 
         for step in [*self._steps(steps, {ask: 100}), catch_up]:

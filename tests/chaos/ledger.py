@@ -63,6 +63,10 @@ class Call(Turn):
     is_unrecorded: bool = False
     is_promised: bool = False
 
+    @property
+    def is_uncertain(self):
+        return self.is_acknowledged and not self.is_promised
+
 
 @dataclass
 class SessionLedger:

@@ -41,7 +41,8 @@ class Messages:
         if events[-1]["type"] != "message_stop":
             return None
         text = "".join(event.get("delta", {}).get("text", "") for event in events)
-        return self.whole(events[0]["message"] | {"content": [{"type": "text", "text": text}]})
+        [begun] = [event["message"] for event in events if event["type"] == "message_start"]
+        return self.whole(begun | {"content": [{"type": "text", "text": text}]})
 
 
 class Responses:
