@@ -333,6 +333,8 @@ class GatewayCall:
             self._response.fail(problem)
 
     async def _fail_turn(self, reason: str) -> None:
+        if self._turn.stored is None:  # its session may not have been found either
+            return
         done = Intervention(
             drafts=[draft.reply.messages for draft in self._withheld],
             last_echo=self._verdicts[-1] if self._verdicts else None,

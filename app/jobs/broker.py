@@ -14,6 +14,7 @@ from app.settings import Settings
 QUEUE = "antiecho"
 DRAIN_TASK = "antiecho.drain"
 
+_SILENCE_SECONDS = 2
 _NUDGE_GAP_SECONDS = 0.25
 _NUDGE_LIFE_SECONDS = 60
 
@@ -26,8 +27,12 @@ def create_broker(settings: Settings) -> Celery:
         task_default_queue=QUEUE,
         task_ignore_result=True,
         task_publish_retry=False,
-        broker_connection_timeout=2,
-        broker_transport_options={"socket_timeout": 5, "socket_connect_timeout": 2},
+        broker_connection_timeout=_SILENCE_SECONDS,
+        broker_transport_options={
+            "socket_timeout": _SILENCE_SECONDS,
+            "socket_connect_timeout": _SILENCE_SECONDS,
+            "health_check_interval": _SILENCE_SECONDS,  # by default, a silent Redis idles a worker for 51 s
+        },
     )
     return celery
 

@@ -36,8 +36,6 @@ def main():
     ):
         announce = partial(_announce, len(faults), started)
         ledger = uvloop.run(run_chaos(cluster, arguments.seed, arguments.turns, faults, on_fault=announce))
-        if ledger.violations:
-            _print_errors_logged(cluster)
     _print_report(ledger, faults, monotonic() - started)
     return 1 if ledger.violations else 0
 
@@ -49,12 +47,6 @@ def _announce(total, started, ledger):
         f"  fault {len(ledger.recoveries)}/{total}, {fault}: back in {seconds:.1f} s",
         flush=True,
     )
-
-
-def _print_errors_logged(cluster):
-    for process in cluster.processes:
-        for line in [line for line in process.log().splitlines() if '"stack"' in line][-3:]:
-            print(f"{process.name} logged: {line}")
 
 
 def _print_report(ledger, faults, seconds):

@@ -1,6 +1,7 @@
 """One run: conversations and faults side by side, and then the check."""
 
 import asyncio
+import re
 from contextlib import aclosing
 from itertools import count, cycle
 from random import Random
@@ -12,6 +13,8 @@ from tests.chaos.gateway import POLICIES, GatewayConversation, Model
 from tests.chaos.ledger import MARKER, Ledger
 from tests.chaos.recovery import RECOVERY_SECONDS, check_recovery
 from tests.chaos.workload import RestConversation
+
+_UNHANDLED = re.compile(r'^.*"event": "(?:request_failed|asyncio: ).*$', re.MULTILINE)
 
 
 class Kind(NamedTuple):
@@ -86,3 +89,5 @@ def _check_logs(ledger, cluster):
         log = process.log()
         if MARKER.search(log) or cluster.api_key in log:
             ledger.report("text_in_log", f"the log of {process.name} holds a message's text or a key")
+        for line in _UNHANDLED.findall(log):
+            ledger.report("bug_logged", f"{process.name}: {line}")

@@ -1,6 +1,7 @@
 """`observe`, outages, and the policy keys that say what the gateway may do."""
 
 import asyncio
+import gc
 from threading import Event
 
 import openai
@@ -141,8 +142,10 @@ async def test_a_call_passes_in_an_outage_and_the_session_catches_up(
 
 
 async def test_an_outage_refuses_by_default_and_whenever_the_history_is_ours(
-    own_gateway, database_url, upstream
+    own_gateway, database_url, upstream, monkeypatch
 ):
+    unhandled = []
+    monkeypatch.setattr(asyncio.get_running_loop(), "call_exception_handler", unhandled.append)
     async with Proxy.before_postgres(database_url) as proxy:
         chat = Chat(SessionClient(await own_gateway(database_url=proxy.url)), upstream)
         model = chat.script("Hello.")
@@ -153,3 +156,5 @@ async def test_an_outage_refuses_by_default_and_whenever_the_history_is_ours(
                 await chat.send([user("Two")], headers=headers)
             assert raised.value.code == "storage_unavailable"
         assert len(model.requests) == 1
+    gc.collect()  # a task reports what it raised only when it is freed
+    assert unhandled == []

@@ -1,10 +1,13 @@
 """Real Celery workers, and what makes up for a lost message or a lost worker."""
 
+import asyncio
+
 import pytest
 
 from app.jobs.broker import _broker_url
 from app.storage.repositories import jobs as queue
 from app.storage.repositories.jobs import JobKind
+from tests.support.proxy import Proxy
 from tests.support.sessions import eventually
 from workers.handlers import handlers_for
 
@@ -21,8 +24,19 @@ async def test_the_sweep_finds_a_job_whose_nudge_was_lost(worker, session, sql):
     assert (await session.caught_up())["parked_jobs"] == 0
 
 
-async def test_a_killed_workers_job_is_done_by_the_next(servers, idle_database_url, database):
-    own_queue = f"{servers.redis.url}?db=7"
+@pytest.fixture
+async def proxy(servers):
+    async with Proxy.before_redis(servers.redis.url) as proxy:
+        yield proxy
+
+
+async def test_jobs_are_done_after_a_kill_and_after_redis_falls_silent(
+    servers, idle_database_url, database, proxy
+):
+    async def is_done():
+        return await database.fetchval("SELECT count(*) = 0 FROM jobs WHERE kind = 'summarize'")
+
+    own_queue = f"{proxy.url}/7"
     env = servers.env(
         idle_database_url,
         ANTIECHO_REDIS_URL=own_queue,
@@ -41,7 +55,11 @@ async def test_a_killed_workers_job_is_done_by_the_next(servers, idle_database_u
             worker.kill()
         assert await database.fetchval("SELECT count(*) FROM jobs") == 1
         worker.start()
-        await eventually(lambda: database.fetchval("SELECT count(*) = 0 FROM jobs WHERE kind = 'summarize'"))
+        await eventually(is_done)
+        proxy.swallow(new_ones=False)
+        await asyncio.sleep(0.5)  # for the sweeps that the worker has taken already
+        await queue.enqueue(database, target, JobKind.SUMMARIZE)
+        await eventually(is_done, 22)  # Celery's defaults take 26 s at best
     finally:
         worker.kill()
         beat.kill()
