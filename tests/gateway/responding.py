@@ -1,45 +1,91 @@
 """A conversation held in the Responses protocol, through the official SDK."""
 
 import json
+import re
+from itertools import groupby
+from operator import itemgetter
 
+import openresponses_types
 from openai import omit
 from openai.lib.streaming.responses import ResponseStreamState
 
 from tests.gateway.chats import Chat, user
 from tests.support.provider import thinking
 from tests.support.upstream import call
+from tests.support.wire import stream_events
 
 STOP_MESSAGE = "stuck in a loop"
 STYLES = ("resent", "stateless", "references", "chained", "conversation")
+
+_STANDARD_ITEMS = ("message", "reasoning", "function_call")
+_SCHEMAS = {
+    next(iter(schema.model_fields["type"].annotation)).value: schema
+    for name, schema in vars(openresponses_types).items()
+    if name.endswith("StreamingEvent")
+}
 
 
 def looking(_):
     return thinking("I should look again.", calls=[call("look", place="desk")])
 
 
-def checked_stream(events):
-    """The final response, if the events keep to Open Responses' order and to the SDK's types."""
-    assert [event.sequence_number for event in events] == list(range(len(events)))
-    lifecycle = [event for event in events if hasattr(event, "response")]
-    assert [event.type for event in lifecycle[:-1]] == ["response.created", "response.in_progress"]
-    assert lifecycle[-1] is events[-1]
-    assert len({event.response.id for event in lifecycle}) == 1
-    state, opened, done = ResponseStreamState(input_tools=[], text_format=omit), None, []
+def checked_events(text):
+    """A stream's events, if they keep to the schemas and the order of the Open Responses specification."""
+    lines = stream_events(text)
+    events = [line["data"] for line in lines]
+    assert [line["event"] for line in lines] == [event["type"] for event in events]
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
     for event in events:
+        _check_schema(event)
+    lifecycle = [event for event in events if "response" in event]
+    response = events[-1]["response"]
+    stages = ["created", "in_progress", response["status"]]
+    assert [event["type"] for event in lifecycle] == [f"response.{stage}" for stage in stages]
+    assert {event["response"]["id"] for event in lifecycle} == {response["id"]}
+    if response["status"] == "failed":
+        return events
+    by_item = groupby(events[2:-1], itemgetter("output_index"))
+    for index, (item, (at, own)) in enumerate(zip(response["output"], by_item, strict=True)):
+        assert at == index
+        _check_item(item, *own)
+        if item.get("status") == "incomplete":
+            assert (response["status"], item) == ("incomplete", response["output"][-1])
+    return events
+
+
+def _check_schema(event):
+    """Custom calls and hosted tools are OpenAI's own, so its SDK's types check those."""
+    if response := event.get("response"):
+        standard = [item for item in response["output"] if item["type"] in _STANDARD_ITEMS]
+        event = event | {"response": response | {"output": standard}}
+    is_standard = "item" not in event or event["item"]["type"] in _STANDARD_ITEMS
+    if is_standard and not event["type"].startswith(("response.custom_tool", "response.web_search")):
+        _SCHEMAS[event["type"]].model_validate(event)
+
+
+def _check_item(item, added, *rest):
+    *inside, done = rest
+    assert (added["type"], added["item"]["id"]) == ("response.output_item.added", item["id"])
+    assert (done["type"], done["item"]) == ("response.output_item.done", item)
+    assert all(event["item_id"] == item["id"] for event in inside)
+    stages = " ".join(event["type"].rpartition(".")[2] for event in inside)
+    said = "".join(event.get("delta", "") for event in inside)
+    if "call_id" in item:
+        assert re.fullmatch("(delta )*done", stages)
+        assert said == item.get("arguments", item.get("input"))
+    elif parts := item.get("summary") or item.get("content"):
+        assert re.fullmatch("(added (delta )*done done ?)+", stages)
+        assert said == "".join(part["text"] for part in parts)
+
+
+async def checked_stream(raw):
+    """The final response, if the SDK's types and its stream helper take the events too."""
+    checked_events((await raw.http_response.aread()).decode())
+    state = ResponseStreamState(input_tools=[], text_format=omit)
+    async for event in raw.parse():
         type(event).model_validate(event.to_dict())
         state.handle_event(event)
-        if event.type == "response.output_item.added":
-            assert (opened, event.output_index) == (None, len(done))
-            opened = event.item.id
-        elif event.type == "response.output_item.done":
-            assert (event.item.id, event.output_index) == (opened, len(done))
-            opened, done = None, [*done, event.item]
-        elif hasattr(event, "item_id"):
-            assert (event.item_id, event.output_index) == (opened, len(done))
-    response = events[-1].response
-    assert response.output == done
-    assert "".join(e.delta for e in events if e.type == "response.output_text.delta") == response.output_text
-    return response
+    return event.response
 
 
 class Responder(Chat):
@@ -58,7 +104,7 @@ class Responder(Chat):
             **options,
         )
         self.headers = raw.headers
-        self.response = checked_stream([event async for event in raw.parse()]) if stream else raw.parse()
+        self.response = await checked_stream(raw) if stream else raw.parse()
         return self.response
 
     async def say(self, text, stream=False, **options):

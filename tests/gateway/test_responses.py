@@ -7,9 +7,11 @@ from threading import Event
 import openai
 import pytest
 
+from app.gateway.protocols.responses import Responses
+from app.gateway.protocols.responses_stream import event_bytes
 from tests.gateway.chats import ADVICE, COMPLAINT, OTHER_ADVICE, assistant, tokens_in, user
-from tests.gateway.responding import STOP_MESSAGE, STYLES, Responder, looking
-from tests.support.provider import custom_call, thinking
+from tests.gateway.responding import STOP_MESSAGE, STYLES, Responder, checked_events, looking
+from tests.support.provider import custom_call, searching, thinking
 from tests.support.sessions import SessionClient, ok
 from tests.support.upstream import Failure, Raw, Reply, call
 
@@ -56,9 +58,7 @@ async def test_a_healthy_run_is_unchanged_and_stored_once_in_one_session(client,
 
 @every_style_with_drafts
 async def test_an_echo_is_replaced_and_the_advice_is_not_kept(client, stream):
-    def second(body):
-        return thinking("Something new, then.", OTHER_ADVICE, fields={"instructions": body["instructions"]})
-
+    second = thinking("Something new, then.", OTHER_ADVICE)
     model = client.script(ADVICE, thinking("The usual.", ADVICE), second, "Good, the line is up.")
     await client.say("My internet is down.", stream, instructions="Help.")
     reply = await client.say(COMPLAINT, stream, instructions="Help.")
@@ -112,7 +112,7 @@ async def test_codex_loops_despite_fresh_results_and_gets_a_status_that_it_does_
 @pytest.mark.parametrize("headers", [CODEX, {"x-stainless-retry-count": "1"}], ids=["codex", "marked"])
 async def test_a_retry_is_replayed(client, stream, headers):
     echoed = {"instructions": "Be brief."}
-    model = client.script("Hello.", thinking("Easy.", "In Lyon.", calls=[call("note")], fields=echoed))
+    model = client.script("Hello.", thinking("Easy.", "In Lyon.", calls=[call("note")]))
     await client.say("Hi")
     before, client.history = client.response, [*client.history, user("Where is it?")]
     sent = list(client.history)
@@ -213,15 +213,82 @@ async def test_a_runaway_ends_as_at_a_length_limit(client):
     assert "My internet is down." in client.seen_by_model
 
 
+@pytest.mark.parametrize("style", ["stateless", "references", "chained"])
+@pytest.mark.parametrize(
+    "runaway",
+    [thinking(CIRCLE * 15, "Never mind."), thinking("A note.", calls=[call("note", text=CIRCLE * 15)])],
+    ids=["reasoning", "arguments"],
+)
+async def test_a_runaway_that_showed_no_text_is_replaced(client, runaway):
+    client.script(runaway, thinking("The cable.", "Try the other cable."), "Good.")
+    reply = await client.say("My internet is down.", True)
+    assert (reply.status, reply.output_text) == ("completed", "Try the other cable.")
+    await client.say("It works.")
+    assert CIRCLE not in client.seen_by_model
+    assert len(await client.session.turns()) == len(await client.all_turns()) == 2
+
+
+def test_reasoning_is_read_under_the_specifications_name_too():
+    reader, where = Responses().stream_reader(), {"output_index": 0, "content_index": 0}
+    reader.add(event_bytes({"type": "response.output_item.added", "item": {"type": "reasoning"}}))
+    reader.add(event_bytes({"type": "response.reasoning.delta", "delta": CIRCLE, **where}))
+    assert reader.reply().messages[0].raw["content"][0]["text"] == CIRCLE
+
+
+@every_style_with_drafts
+async def test_a_hosted_tool_is_no_call_and_survives_a_replaced_draft(client, stream):
+    client.script(searching("outage", ADVICE), searching("modem", ADVICE), searching("lights", OTHER_ADVICE), "Good.")
+    await client.say("My internet is down.", stream)
+    assert (await client.say(COMPLAINT, stream)).output_text == OTHER_ADVICE
+    await client.say("All are green.", stream)
+    assert [client.seen_by_model.count(f'"{query}"') for query in ("outage", "lights")] == [1, 1]
+    assert len(await client.session.turns()) == len(await client.all_turns()) == 3
+
+
+@every_style
+async def test_a_cap_stops_the_run_and_the_user_can_go_on(client, stream):
+    model = client.script(looking, "Try the car.")
+    await client.say("Find my keys.", stream)
+    client.run_calls("Nothing there.")
+    ok(await client.session.request("PATCH", json={"policy": {"max_steps": 1}}))
+    await client.say(None, stream)
+    assert (client.headers["X-Stopped"], len(model.requests)) == ("max_steps", 1)
+    assert (await client.say("Go on.", stream)).output_text == "Try the car."
+    assert client.seen_by_model.count("Nothing there.") == 1
+
+
+@pytest.mark.parametrize("style", ["stateless", "chained"])
+async def test_an_observer_reports_a_loop_and_lets_it_run(client, stream):
+    model = client.script(*[looking] * 4, "I give up.")
+    reply = await client.run("Find my keys.", stream, headers={"X-Mode": "observe"})
+    assert (reply.output_text, len(model.requests)) == ("I give up.", 5)
+    assert (await client.all_turns())[3]["echo"]["kind"] == "tool_loop"
+
+
+async def test_the_threads_of_codex_are_not_judged_against_each_other(client):
+    client.script(ADVICE)
+    for thread in (client.session.id, "helper"):
+        await client.send("My internet is down.", headers=CODEX | {"thread-id": thread})
+        assert (client.headers["X-Echo"], client.headers["X-Echo-Attempts"]) == ("none", "1")
+    assert {each["name"] for each in ok(await client.session.get("/threads"))["items"]} == {None, "helper"}
+
+
 async def test_a_stream_that_breaks_off_ends_in_an_error(client):
     model = client.script(Reply("It is in the van.", cut_after=2))
     body = {"model": model.name, "input": "Where?", "stream": True}
     response = await client.session.post("/v1/responses", **body)
-    events = [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data:")]
-    assert [event["type"] for event in events[-2:]] == ["error", "response.failed"]
-    assert [event["sequence_number"] for event in events] == list(range(len(events)))
-    assert events[-1]["response"]["id"] == events[0]["response"]["id"]
+    assert [event["type"] for event in checked_events(response.text)[-2:]] == ["error", "response.failed"]
     assert await client.session.turns() == []
+
+
+async def test_a_refusal_of_the_second_draft_is_a_valid_event(client):
+    client.script(looking)
+    for step in range(3):
+        await client.say(None if step else "Find my keys.")
+        client.run_calls("Nothing there.")
+    model = client.script(looking, Failure(400, {"error": {"message": "Not this prompt."}}))
+    response = await client.session.post("/v1/responses", model=model.name, input=client.history, stream=True)
+    assert checked_events(response.text)[-2]["error"]["message"] == "Not this prompt."
 
 
 async def test_a_context_length_error_inside_a_stream_is_fitted_to(client):

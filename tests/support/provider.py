@@ -26,6 +26,11 @@ def thinking(reasoning, text=None, **fields):
     return Reply(text, message_fields={"reasoning_content": reasoning}, **fields)
 
 
+def searching(query, text):
+    """A reply for which the provider ran its own web search. Only Responses plays it."""
+    return Reply(text, message_fields={"reasoning_content": "I will search.", "web_search": query})
+
+
 def custom_call(name, text):
     """A call whose input is free text. Only Responses plays it."""
     return {"id": f"call_{uuid4().hex[:12]}", "type": "custom", "custom": {"name": name, "input": text}}

@@ -9,6 +9,25 @@ USAGE = {
     "output_tokens_details": {"reasoning_tokens": 0},
     "total_tokens": 110,
 }
+# What Open Responses requires a response to repeat from its request, and the defaults.
+_REPEATED = {
+    "background": False,
+    "frequency_penalty": 0,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "presence_penalty": 0,
+    "service_tier": "default",
+    "store": True,
+    "temperature": 1,
+    "text": {"format": {"type": "text"}},
+    "tool_choice": "auto",
+    "tools": [],
+    "top_logprobs": 0,
+    "top_p": 1,
+    "truncation": "disabled",
+    **dict.fromkeys(("instructions", "max_output_tokens", "max_tool_calls", "previous_response_id")),
+    **dict.fromkeys(("prompt_cache_key", "reasoning", "safety_identifier")),
+}
 # A call's type, with the field that holds its input and the name of the events that stream it.
 _CALLS = {
     "function_call": ("arguments", "response.function_call_arguments"),
@@ -67,15 +86,13 @@ class ResponsesApi:
             "id": new_id("resp"),
             "object": "response",
             "created_at": 1,
+            "completed_at": None,
             "status": "incomplete" if is_cut else "completed",
             "error": None,
             "incomplete_details": {"reason": reason} if is_cut else None,
             "model": body.get("model"),
             "output": output,
-            "parallel_tool_calls": body.get("parallel_tool_calls", True),
-            "previous_response_id": body.get("previous_response_id"),
-            "tool_choice": body.get("tool_choice", "auto"),
-            "tools": body.get("tools", []),
+            **{name: body.get(name, default) for name, default in _REPEATED.items()},
             "usage": USAGE,
         } | step.fields
         chain = self.history(body) + output
@@ -137,6 +154,9 @@ def _output(body, step):
         if "reasoning.encrypted_content" in (body.get("include") or []):
             item["encrypted_content"] = f"{item['id']}.{signature(item['id'])}"
         output.append(item)
+    if query := step.message_fields.get("web_search"):
+        search = {"id": new_id("ws"), "type": "web_search_call", "status": "completed"}
+        output.append(search | {"action": {"type": "search", "query": query}})
     if step.text is not None:
         content = [{"type": "output_text", "text": step.text, "annotations": [], "logprobs": []}]
         message = {"id": new_id("msg"), "type": "message", "status": "completed", "role": "assistant"}
@@ -155,6 +175,9 @@ def _item_events(item):
         deltas = [{"type": f"{name}.delta", "delta": piece} for piece in halves(item[field])]
         done = {"type": f"{name}.done", "name": item["name"], field: item[field]}
         return item | {"status": "in_progress", field: ""}, [*deltas, done]
+    if item["type"] == "web_search_call":
+        stages = ("in_progress", "searching", "completed")
+        return item | {"status": "in_progress"}, [{"type": f"response.web_search_call.{s}"} for s in stages]
     if item["type"] == "reasoning":
         names = ("response.reasoning_summary_part", "response.reasoning_summary_text")
         return item | {"summary": []}, _part_events(item["summary"][0], *names, {"summary_index": 0})
