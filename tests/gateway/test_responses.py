@@ -237,7 +237,9 @@ def test_reasoning_is_read_under_the_specifications_name_too():
 
 @every_style_with_drafts
 async def test_a_hosted_tool_is_no_call_and_survives_a_replaced_draft(client, stream):
-    client.script(searching("outage", ADVICE), searching("modem", ADVICE), searching("lights", OTHER_ADVICE), "Good.")
+    client.script(
+        searching("outage", ADVICE), searching("modem", ADVICE), searching("lights", OTHER_ADVICE), "Good."
+    )
     await client.say("My internet is down.", stream)
     assert (await client.say(COMPLAINT, stream)).output_text == OTHER_ADVICE
     await client.say("All are green.", stream)
@@ -250,7 +252,7 @@ async def test_a_cap_stops_the_run_and_the_user_can_go_on(client, stream):
     model = client.script(looking, "Try the car.")
     await client.say("Find my keys.", stream)
     client.run_calls("Nothing there.")
-    ok(await client.session.request("PATCH", json={"policy": {"max_steps": 1}}))
+    ok(await client.session.request("PATCH", body={"policy": {"max_steps": 1}}))
     await client.say(None, stream)
     assert (client.headers["X-Stopped"], len(model.requests)) == ("max_steps", 1)
     assert (await client.say("Go on.", stream)).output_text == "Try the car."

@@ -40,6 +40,29 @@ _NO_USAGE = {
     "output_tokens_details": {"reasoning_tokens": 0},
     "total_tokens": 0,
 }
+# What Open Responses requires of every response, for one that no model made.
+_REQUIRED_FIELDS: Json = {
+    "object": "response",
+    "status": "completed",
+    "background": False,
+    "store": False,
+    "service_tier": "default",
+    "truncation": "disabled",
+    "text": {"format": {"type": "text"}},
+    "tools": [],
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "temperature": 1.0,
+    "top_p": 1.0,
+    "top_logprobs": 0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+    "metadata": {},
+    "usage": _NO_USAGE,
+    **dict.fromkeys(("completed_at", "error", "incomplete_details", "instructions", "previous_response_id")),
+    **dict.fromkeys(("max_output_tokens", "max_tool_calls", "prompt_cache_key", "reasoning")),
+    "safety_identifier": None,
+}
 
 
 class ResponsesFields(BaseModel):
@@ -149,7 +172,12 @@ class Responses(Protocol):
         content = [{"type": "output_text", "text": text, "annotations": [], "logprobs": []}]
         message = {"id": f"{_OWN_MESSAGE}{uuid4().hex}", "type": "message", "status": "completed"}
         envelope = without(instead_of.envelope, ("output_text",)) if instead_of else _new_envelope(model)
-        own = {"id": _new_id(), "status": "completed", "incomplete_details": None}
+        own = {
+            "id": _new_id(),
+            "status": "completed",
+            "completed_at": int(time()),
+            "incomplete_details": None,
+        }
         output = [message | {"role": "assistant", "content": content}]
         return replace(_reply_in(envelope | own | {"output": output}), held_as=None)
 
@@ -163,7 +191,7 @@ class Responses(Protocol):
     def continuation(self, sent: Sequence[bytes], reply: Reply, request: Json) -> tuple[list[bytes], Reply]:
         """Reasoning that went out without the item that it led to can't be sent back, so it is not stored."""
         earlier = Assembly(sent)
-        said, added = _messages(earlier.items()), reply.messages
+        said, added = _messages(earlier.items("completed")), reply.messages
         if reply_text(added).strip() == reply_text(said).strip() != "" and not added[0].is_reasoning_item:
             added = [message for message in added if not message.text]
         events = earlier.ending(self.body_of(reply), [message.raw for message in added])
@@ -187,7 +215,7 @@ class Responses(Protocol):
     def error_event(self, problem: Problem, sent: Sequence[bytes]) -> bytes:
         """SDKs raise at the first event. Codex reads only the second, and retries most of its codes."""
         said = (object_in(problem.body) or {}).get("error") if isinstance(problem, UpstreamRefused) else None
-        error = said if isinstance(said, dict) else openai_error(problem)["error"]
+        error = openai_error(problem)["error"] | (said if isinstance(said, dict) else {})
         status = (
             problem.upstream_status if isinstance(problem, UpstreamRefused) else self.error_status(problem)
         )
@@ -241,8 +269,11 @@ class _ResponsesReader(StreamReader):
         text = delta if isinstance(delta := event.get("delta"), str) else ""
         if name in _TEXT_DELTAS:
             return Piece(Holds.TEXT, text)
-        if name in _CALL_DELTAS or any(map(_is_call, objects_in([event.get("item")]))):
+        items = objects_in([event.get("item")])
+        if name in _CALL_DELTAS or any(map(_is_call, items)):
             return Piece(Holds.CALL, text)
+        if any(item.get("status") == "incomplete" for item in items):  # no other draft could follow it
+            return Piece(Holds.FINISH)
         if name.endswith(".done"):
             return Piece(Holds.REASONING if self._is_item_shown else Holds.NOTHING_YET)
         if name in _OPENINGS or name.endswith(".added") or name.startswith(_TEXT_EVENTS):
@@ -297,16 +328,4 @@ def _new_id() -> str:
 
 
 def _new_envelope(model: str | None) -> Json:
-    return {
-        "id": _new_id(),
-        "object": "response",
-        "created_at": int(time()),
-        "status": "completed",
-        "error": None,
-        "incomplete_details": None,
-        "model": model or "",
-        "parallel_tool_calls": True,
-        "tool_choice": "auto",
-        "tools": [],
-        "usage": _NO_USAGE,
-    }
+    return {"id": _new_id(), "created_at": int(time()), "model": model or "", **_REQUIRED_FIELDS}

@@ -39,6 +39,7 @@ class _OpenItem:
     def add(self, name: str, event: Json) -> None:
         indexes = ((each, event.get(f"{each}_index")) for each in _PARTS)
         place = next(((each, index) for each, index in indexes if isinstance(index, int)), None)
+        name = name.replace("response.reasoning.", "response.reasoning_text.")  # Open Responses' own name
         self._seen.add((name, place))
         if place and isinstance(event.get("part"), dict):
             self._parts[place] = event["part"]
@@ -48,17 +49,17 @@ class _OpenItem:
             if place:
                 self._parts.setdefault(place, {"type": kind})
 
-    def so_far(self) -> Json:
-        item = self._filled(None, self._item) | {"status": "incomplete"}
+    def so_far(self, status: str) -> Json:
+        item = self._filled(None, self._item) | {"status": status}
         for name in {name for name, _ in self._parts}:
             item[name] = [self._filled(at, part) for at, part in sorted(self._parts.items()) if at[0] == name]
         return item
 
-    def ending(self, index: int) -> list[Json]:
+    def ending(self, index: int, status: str) -> list[Json]:
         """The `done` events that it lacks."""
         return [
             event
-            for event, place in _item_events(self.so_far(), index)
+            for event, place in _item_events(self.so_far(status), index)
             if event["type"].endswith(".done") and (event["type"], place) not in self._seen
         ]
 
@@ -93,9 +94,9 @@ class Assembly:
         elif index is not None and isinstance(opened := self._items.get(index), _OpenItem):
             opened.add(name, event)
 
-    def items(self) -> list[Json]:
+    def items(self, open_status: str = "incomplete") -> list[Json]:
         items = (self._items[index] for index in sorted(self._items))
-        return [item.so_far() if isinstance(item, _OpenItem) else item for item in items]
+        return [item.so_far(open_status) if isinstance(item, _OpenItem) else item for item in items]
 
     def response(self) -> Json:
         """Some servers leave the last event's `output` empty."""
@@ -103,16 +104,18 @@ class Assembly:
 
     def ending(self, response: Json, new_items: Sequence[Json] = ()) -> list[Json]:
         """Closes what is open, adds these items, and ends as `response` does, under the stream's own id."""
+        # An incomplete item must be the last one, in an incomplete response.
+        status = "incomplete" if response.get("status") == "incomplete" and not new_items else "completed"
         events = [
             event
             for index, item in sorted(self._items.items())
             if isinstance(item, _OpenItem)
-            for event in item.ending(index)
+            for event in item.ending(index, status)
         ]
         for index, item in enumerate(new_items, max(self._items, default=-1) + 1):
             events += (event for event, _ in _item_events(item, index))
         identity = {name: self.envelope[name] for name in ("id", "created_at") if name in self.envelope}
-        whole = response | identity | {"output": [*self.items(), *new_items]}
+        whole = response | identity | {"output": [*self.items(status), *new_items]}
         name = f"response.{response.get('status')}"
         return [*events, {"type": name if name in ENDINGS else ENDINGS[0], "response": whole}]
 
@@ -122,7 +125,8 @@ class Assembly:
 
 
 def events_of(response: Json) -> list[Json]:
-    unfinished: Json = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    unfinished: Json = {"status": "in_progress", "output": []}
+    unfinished |= dict.fromkeys(response.keys() & {"usage", "incomplete_details", "completed_at"})
     opening = [
         {"type": name, "response": response | unfinished}
         for name in ("response.created", "response.in_progress")
