@@ -45,11 +45,12 @@ def counts_of(calls: list[dict[str, Any]]) -> Iterator[tuple[str, int, int]]:
         if not (usage and usage.input_tokens and fields.model) or any(m.attachments for m in reply.messages):
             continue
         flat, counted = count(fields, "unknown"), count(fields, fields.model)
+        reported = int(usage.input_tokens)
         if number:
-            yield "Later calls, flat margin", flat, usage.input_tokens
-            yield "Later calls, calibrated", calibration.corrected(counted), usage.input_tokens
+            yield "Later calls, flat margin", flat, reported
+            yield "Later calls, calibrated", calibration.corrected(counted), reported
         else:
-            yield "First calls", counted, usage.input_tokens
+            yield "First calls", counted, reported
         calibration = calibration.after(counted, reply.usage, has_tools=bool(fields.tools))
 
 

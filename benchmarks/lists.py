@@ -23,27 +23,32 @@ _FILL = """
         created_at, last_turn_at)
     SELECT 'default', 'customer-' || n, 'user-' || CASE WHEN n % 10 = 0 THEN 0 ELSE n / 5 + 1 END,
         gen_random_uuid(), 3, 900, random() * 50, began, began + random() * (now() - began)
-    FROM generate_series(1, {sessions}) n, LATERAL (SELECT now() - interval '1 year' * (1 - n / {sessions}.0)) t (began);
+    FROM generate_series(1, {sessions}) n,
+        LATERAL (SELECT now() - interval '1 year' * (1 - n / {sessions}.0)) t (began);
 
     INSERT INTO threads (id, conversation_id, head_id)
     SELECT head_thread_id, id, md5(id || '/3')::uuid FROM conversations;
 
-    INSERT INTO conversation_turns (id, conversation_id, thread_id, turn_number, depth, on_path, status, revision,
-        user_id, body, image_hashes, user_input_hash, message_digests, tokens, tokens_through, messages_through,
-        created_at)
+    INSERT INTO conversation_turns (id, conversation_id, thread_id, turn_number, depth, on_path, status,
+        revision, user_id, body, image_hashes, user_input_hash, message_digests, tokens, tokens_through,
+        messages_through, created_at)
     SELECT md5(id || '/' || n)::uuid, id, head_thread_id, n, n, true, 'COMPLETED', 0, owner_id,
-        convert_to(repeat(' ', 300), 'UTF8'), '{{}}', sha256(''), ARRAY[id, n], 300, 300 * n, 2 * n, created_at
+        convert_to(repeat(' ', 300), 'UTF8'), '{{}}', sha256(''), ARRAY[id, n],
+        300, 300 * n, 2 * n, created_at
     FROM conversations, generate_series(1, 3) n;
 
-    INSERT INTO events (conversation_id, key, tenant, turn_id, user_id, type, kind, action, reason, created_at)
+    INSERT INTO events (conversation_id, key, tenant, turn_id, user_id, type, kind, action, reason,
+        created_at)
     SELECT c.id, int8send(n), tenant, gen_random_uuid(), owner_id,
         CASE WHEN n % 97 = 1 THEN 'cap' ELSE 'echo' END,
         CASE WHEN n % 97 = 1 THEN 'max_steps' WHEN n % 9973 = 2 THEN 'parrot'
-            ELSE (ARRAY['exact', 'exact', 'near', 'near', 'tool_loop', 'self_repeat', 'no_progress'])[n % 7 + 1] END,
+            ELSE (ARRAY['exact', 'exact', 'near', 'near', 'tool_loop', 'self_repeat', 'no_progress'])
+                [n % 7 + 1] END,
         (ARRAY['flagged', 'regenerated', 'stopped'])[n % 3 + 1], 'The reply is the same as that of turn 2.',
         now() - interval '1 year' * (1 - n / {events}.0)
     FROM generate_series(1, {events}) n JOIN conversations c
-        ON c.id = CASE WHEN n % 20 = 0 THEN 1 ELSE (n::bigint * {sessions} / {events}) / 2 * 2 END + (n < 40)::int;
+        ON c.id = CASE WHEN n % 20 = 0 THEN 1 ELSE (n::bigint * {sessions} / {events}) / 2 * 2 END
+            + (n < 40)::int;
 
     UPDATE conversations c SET echoes = found.echoes, has_echo = true
     FROM (SELECT conversation_id, count(*) AS echoes FROM events WHERE type = 'echo' GROUP BY 1) found

@@ -29,7 +29,8 @@ _EXAMPLES: dict[str, Any] = {
 
 
 def add_examples(path: str, operation: dict[str, Any]) -> None:
-    examples = {"Example": next((body for end, body in _EXAMPLES.items() if path.endswith(end)), {})}
+    fitting = (body for end, body in _EXAMPLES.items() if path.endswith(end))
+    examples: dict[str, Any] = {"Example": next(fitting, {})}
     if path.endswith("/turns"):
         examples = {"Record a whole turn": examples["Example"], "Open a turn": {"input": "Is it insured?"}}
     for content in operation.get("requestBody", {}).get("content", {}).values():

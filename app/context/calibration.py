@@ -44,7 +44,7 @@ class Calibration(NamedTuple):
         A count that is far off is not of this prompt: the provider cut it, or its own tools added to it.
         """
         counts = usage_in(usage) if usage else None
-        reported = (counts and counts.input_tokens) or 0
+        reported = int(counts.input_tokens or 0) if counts else 0
         most = _MOST_RATIO * counted + (_MOST_TOOL_INSTRUCTIONS if has_tools else 0)
         if not max(_LEAST_REPORTED, _LEAST_RATIO * counted) <= reported <= most or reported == self.reported:
             return self

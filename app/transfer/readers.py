@@ -39,7 +39,7 @@ def stage_export(first: Record, rest: Iterable[Record | BadLine], staging: Stagi
     reader, last_line = _TurnReader(staging, thread_ids), first.line
     for record in rest:
         if isinstance(record, BadLine):
-            raise LineInvalid(*record)
+            raise LineInvalid(record.number, record.cause)
         reader.add(record)
         last_line = record.line
     if staging.totals.turns != header.turn_count:
@@ -146,7 +146,7 @@ def stage_transcript(entries: Iterable[Entry | BadLine], staging: Staging) -> No
     last: Entry | None = None
     for entry in entries:
         if isinstance(entry, BadLine):
-            raise LineInvalid(*entry)
+            raise LineInvalid(entry.number, entry.cause)
         if entry.message.role == "system":
             staging.system_messages += 1
             continue

@@ -58,7 +58,7 @@ class SentHistory:
         messages = [request[index] for index in indexes]
         turns = history.whole_in_memory(likely) if likely else []
         digested = partial(_digested, keyed)
-        stored = [each for turn in turns for each in turn.body.memo(cls, digested)]
+        stored = [each for turn in turns for each in turn.body.memo(_digested, digested)]
         known = [
             digest if sent.joins(own) else None for sent, (own, digest) in zip(messages, stored, strict=False)
         ]

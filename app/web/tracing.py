@@ -15,8 +15,8 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from app.echo.schemas import Verdict
 from app.errors import Problem
 from app.llm.errors import UpstreamRefused
-from app.llm.prices import usage_in
 from app.messages import codec
+from app.messages.dialects.replies import usage_in
 from app.messages.parts import Json
 from app.turns.errors import EchoRejected
 from app.turns.reading import TurnResult
@@ -157,7 +157,7 @@ def _note_usage(span: Span, model: str | None, usage: Json | None) -> None:
             "cache_creation.input_tokens": counts.cache_write_tokens,
         }
         # One count past OTLP's 64 bits would cost other requests their spans.
-        _note(span, {f"gen_ai.usage.{name}": n for name, n in tokens.items() if n and abs(n) < 2**63})
+        _note(span, {f"gen_ai.usage.{name}": int(n) for name, n in tokens.items() if n and 0 < n < 2**63})
 
 
 def _note_error(span: Span, kind: str) -> None:

@@ -43,7 +43,7 @@ async def test_the_checker_finds_a_guarantee_broken_on_purpose(cluster, broken):
     )
     with sabotaged(cluster.database_url, broken):
         ledger = await run_chaos(cluster, 2, 1, (), lanes=1, steps=18, kinds=[kind])
-    assert broken in {violation.kind for violation in ledger.violations}
+    assert broken in {violation.kind for violation in ledger.violations}, ledger.violations
 
 
 async def test_the_checker_finds_a_recovery_that_is_slow_on_purpose(cluster):

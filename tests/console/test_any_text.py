@@ -19,7 +19,7 @@ async def test_markup_and_control_characters_stay_text(page, api, session):
     await session.record("a\x00b\ud800c\x1b", reply, model=MARKUP)
     await session.record("مرحبا بالعالم", reply)
     await page.goto(api.url)
-    await page.get_by_role("link", name=session.id).click()
+    await page.get_by_role("link", name=session.id).first.click()
     await expect(page.get_by_role("heading", level=1)).to_have_text(session.id)
     await expect(turn_card(page, 1).locator(".text")).to_have_text(["a␀b\ufffdc␛", reply])
     await expect(turn_card(page, 2).get_by_role("figure").locator("p")).to_have_text([reply, reply])

@@ -12,8 +12,8 @@ from tests.support.sessions import eventually
 from workers.handlers import handlers_for
 
 
-def test_every_kind_of_job_has_a_handler(services):
-    assert set(handlers_for(services)) == set(JobKind)
+def test_every_kind_of_job_has_a_handler_but_webhooks_without_an_address(services):
+    assert set(handlers_for(services)) == set(JobKind) - {JobKind.WEBHOOK}
 
 
 async def test_the_sweep_finds_a_job_whose_nudge_was_lost(worker, session, sql):

@@ -14,7 +14,6 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from app.storage.migrate import migrate
-from tests.support.upstream import ScriptedUpstream
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "5"))
 
@@ -22,14 +21,13 @@ schemathesis.serializer.alias("application/x-ndjson", "application/octet-stream"
 
 
 @pytest.fixture(scope="module")
-def target(servers):
+def target(servers, env):
     """A server of its own, since the admin routes reach every session."""
     url = servers.create_database()
     migrate(url)
-    with ScriptedUpstream() as upstream:
-        api = servers.api(servers.env(url, ANTIECHO_UPSTREAM_URL=upstream.url))
-        yield api
-        api.kill()
+    api = servers.api(env | servers.env(url))
+    yield api
+    api.kill()
 
 
 def aim_at_a_real_session(case, http, url):

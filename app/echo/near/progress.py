@@ -22,7 +22,8 @@ _DONE = re.compile(
     r"| (?:have|has|been|was|is|are) (set|reset|put|run)\b| (?:thanks|you) for (\w+ing)\b"
 )
 _PROPOSAL = re.compile(
-    r"\?|\b(?:confirm|verify|please check|(?:i|we)(?:'ll| will| can| could|'m going| am going|'m about)|let me)\b",
+    r"\?|\b(?:confirm|verify|please check|let me"
+    r"|(?:i|we)(?:'ll| will| can| could|'m going| am going|'m about))\b",
     re.I,
 )
 _CLAIM = re.compile(r"\b(?:I|we)(?:'ve| have)(?: just| now| already| successfully)? (\w+)", re.I)

@@ -154,7 +154,7 @@ def _cosines(bits: int) -> Array:
 
 def _standardised(values: Array, counted: Array) -> Array:
     """Zero for what is not counted."""
-    count = max(1, np.count_nonzero(counted))
+    count = max(1, int(np.count_nonzero(counted)))
     centred: Array = (values - np.einsum("i,i", values, counted) / np.float32(count)) * counted
     centred /= np.sqrt(np.einsum("i,i", centred, centred) / np.float32(count)) + 1e-6
     return centred

@@ -29,7 +29,7 @@ def read_chatgpt(item: Json, log: Log) -> bool:
     """A tree of messages. Only the branch that the user kept is read."""
     if not isinstance(nodes := item.get("mapping"), dict) or "role" in item:
         return False
-    node_id = item.get("current_node")
+    node_id: Any = item.get("current_node")
     if node_id not in nodes:
         node_id = max(nodes, key=lambda key: dig(nodes[key], "message", "create_time") or 0, default=None)
     branch: dict[str, Any] = {}

@@ -191,7 +191,7 @@ def _add_tool_part(steps: Steps, part: Json, marks_steps: bool) -> bool:
     call_id, name = first_of(fields, "toolCallId", "id"), first_of(fields, "toolName", "name")
     outputs = [fields[key] for key in ("output", "result", "response", "errorText") if key in fields]
     if kind in _RESULT_PARTS and "state" not in fields:
-        output = outputs[0] if outputs else ""
+        output: Any = outputs[0] if outputs else ""
         is_typed = isinstance(output, dict) and output.get("type") in _OUTPUT_TYPES and "value" in output
         steps.answer(call_id, output["value"] if is_typed else output)
     elif kind.startswith(("tool-", "dynamic-tool")) or kind in _CALL_PARTS:

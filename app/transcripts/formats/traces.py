@@ -71,16 +71,15 @@ def read_opentelemetry(item: Json, log: Log) -> bool:
     for holder in (item, *objects_in(item.get("events"))):
         flat |= _attributes(holder.get("attributes"))
     events = [*objects_in(item.get("events")), *objects_in(parsed(flat.get("events")))]
-    name = item.get("eventName") or flat.get("event.name")
-    if "body" in item and (name in _EVENT_ROLES or name == _REPLY_EVENT):  # a log record holds one event
-        span = f"span {first_of(item, 'spanId', 'span_id')}"
-        events = log.notes.setdefault(span, [])
-        events.append(
-            {"name": name, "attributes": _plain(item["body"]) if "spanId" in item else item["body"]}
-        )
-        if name != _REPLY_EVENT:
+    event = item.get("eventName") or flat.get("event.name")
+    if "body" in item and (event in _EVENT_ROLES or event == _REPLY_EVENT):  # a log record holds one event
+        key = f"span {first_of(item, 'spanId', 'span_id')}"
+        events = log.notes.setdefault(key, [])
+        attributes = _plain(item["body"]) if "spanId" in item else item["body"]
+        events.append({"name": event, "attributes": attributes})
+        if event != _REPLY_EVENT:
             return True
-        del log.notes[span]
+        del log.notes[key]
     _read_span(item, _nested(_messages_of(events) | flat), log)
     return True
 
