@@ -35,6 +35,7 @@ async def run_chaos(
     The seed fixes the faults and each conversation's steps. How they interleave is up to the machine.
     """
     ledger = Ledger()
+    logged_before = [len(process.log()) for process in cluster.processes]
     model = cluster.provider.default = Model(ledger)
     client = RetryingClient([api.url for api in cluster.apis], cluster.api_key, ledger, Random(seed))
     to_come = list(faults)
@@ -72,7 +73,7 @@ async def run_chaos(
                 tasks.create_task(converse())
         _check_alive(ledger, cluster)
         await check(ledger, client, cluster.database_url)
-    _check_logs(ledger, cluster)
+    _check_logs(ledger, cluster, logged_before)
     return ledger
 
 
@@ -84,9 +85,9 @@ def _check_alive(ledger, cluster):
             process.start()
 
 
-def _check_logs(ledger, cluster):
-    for process in cluster.processes:
-        log = process.log()
+def _check_logs(ledger, cluster, logged_before):
+    for process, start in zip(cluster.processes, logged_before, strict=True):
+        log = process.log()[start:]
         if MARKER.search(log) or cluster.api_key in log:
             ledger.report("text_in_log", f"the log of {process.name} holds a message's text or a key")
         for line in _UNHANDLED.findall(log):

@@ -34,7 +34,7 @@ SABOTAGES = {
     "reply_stored_twice": (
         "AFTER UPDATE ON conversation_turns",
         "INSERT INTO conversation_turns SELECT * FROM jsonb_populate_record("
-        "NEW, jsonb_build_object('id', gen_random_uuid(), 'turn_number', 0, 'on_path', false)"
+        "NEW, jsonb_build_object('id', gen_random_uuid(), 'turn_number', 999, 'on_path', false)"
         f") WHERE {_COMPLETES}; RETURN NULL;",
     ),
     "event_lost": ("AFTER INSERT ON events", "DELETE FROM events WHERE id = NEW.id; RETURN NULL;"),

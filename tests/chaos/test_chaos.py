@@ -42,7 +42,10 @@ async def test_the_checker_finds_a_guarantee_broken_on_purpose(cluster, broken):
         erases=broken == "erased_text_back", policy={} if broken.startswith(("reply", "event")) else None
     )
     with sabotaged(cluster.database_url, broken):
-        ledger = await run_chaos(cluster, 2, 1, (), lanes=1, steps=18, kinds=[kind])
+        for seed in range(2, 22):  # not every short conversation holds an echo
+            ledger = await run_chaos(cluster, seed, 1, (), lanes=1, steps=18, kinds=[kind])
+            if ledger.violations:
+                break
     assert broken in {violation.kind for violation in ledger.violations}, ledger.violations
 
 

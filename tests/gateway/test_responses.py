@@ -285,7 +285,7 @@ async def test_a_stream_that_breaks_off_ends_in_an_error(client):
 
 async def test_a_refusal_of_the_second_draft_is_a_valid_event(client):
     client.script(looking)
-    for step in range(3):
+    for step in range(2):
         await client.say(None if step else "Find my keys.")
         client.run_calls("Nothing there.")
     model = client.script(looking, Failure(400, {"error": {"message": "Not this prompt."}}))

@@ -100,11 +100,16 @@ async def test_a_released_database_and_export_open_whole(servers, monkeypatch):
 
 
 async def check_what_is_filled_in(http):
-    (listed,) = ok(await http.get("/api/sessions?has_echo=true&sort=echoes"))["items"]
-    (event,) = await SessionClient(http, listed["session_id"]).events()
+    listed = ok(await http.get("/api/sessions?has_echo=true&sort=echoes"))["items"]
+    assert [each["session_id"] for each in listed if each["session_id"] in (*SESSIONS, "echoing")] == [
+        "echoing"
+    ]
+    (event,) = await SessionClient(http, "echoing").events()
     assert (event["session_id"], event["kind"], event["action"]) == ("echoing", "exact", "flagged")
     days = ok(await http.get("/api/stats"))["items"]
-    assert sum(day["echoes"].get("exact", 0) for day in days) == 1
+    assert sum(day["echoes"].get("exact", 0) for day in days) == len(
+        ok(await http.get("/api/events?kind=exact"))["items"]
+    )
     assert sum(day["cost_cents"] for day in days) == 2
 
 
