@@ -18,7 +18,7 @@ demo: $(VENV)/.serve  ## Show the main job in the terminal
 install: $(VENV)/.dev  ## Install the server, the client and the development tools
 
 test: $(VENV)/.dev  ## Run the tests
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --no-loadscope-reorder $(ARGS)
 
 test-install: $(VENV)/.dev  ## Install from a wheel, a git URL and the Dockerfile's steps, and try each
 	$(BIN)/python -m pytest tests/deployment/installs.py $(ARGS)

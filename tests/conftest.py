@@ -1,19 +1,33 @@
-"""One Postgres, Redis, API process, worker and beat serve most tests. Each test has its own session."""
+"""One Postgres, Redis and API process serve most tests. Each test has its own session."""
 
 import asyncpg
 import pytest
+from xdist.scheduler import LoadScopeScheduling
 
 from app.services import Services
 from app.settings import Settings
 from app.storage.migrate import migrate
 from tests.support.provider import ScriptedProvider
-from tests.support.servers import Servers
+from tests.support.servers import Servers, run_sql
 from tests.support.sessions import SessionClient, http_client
+
+
+class ByFolder(LoadScopeScheduling):
+    """The tests of one folder run in one process, so that their browser or servers start once."""
+
+    def _split_scope(self, nodeid):
+        return nodeid.split("/")[1]
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return ByFolder(config, log)
 
 
 @pytest.fixture(scope="session")
 def servers():
     with Servers() as running:
+        run_sql(running.postgres.url, "ALTER SYSTEM SET fsync = off")
+        run_sql(running.postgres.url, "SELECT pg_reload_conf()")
         yield running
 
 
@@ -51,11 +65,14 @@ def second_api(servers, env):
     return servers.api(env)
 
 
-@pytest.fixture(scope="session")
-def worker(servers, env):
-    """Once a test has asked for it, it runs for the rest of the tests."""
-    servers.beat(env)
-    return servers.worker(env)
+@pytest.fixture
+def worker(servers, env, database_url):
+    """For this test's jobs alone: indexing what other tests store would take minutes."""
+    run_sql(database_url, "DELETE FROM jobs")
+    beat, running = servers.beat(env), servers.worker(env)
+    yield running
+    beat.kill()
+    running.kill()
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,8 @@ from tests.support.sessions import SessionClient, http_client
 
 
 @pytest.fixture(scope="session")
-def gateway(servers, env):
-    return servers.api(env)
+def gateway(api):
+    return api
 
 
 @pytest.fixture(scope="session")
