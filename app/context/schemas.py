@@ -34,6 +34,11 @@ class ContextRequest(RequestModel):
         default=None,
         description="The whole prompt: messages, tools and framing. Default: the policy's, else 4,000.",
     )
+    window: Budget | Literal["model"] | None = Field(
+        default=None,
+        description="The model's context window, or `model` to look it up. With no `max_tokens` here or in "
+        "the policy, the budget is then this window, less room for a reply.",
+    )
     model: Name | None = Field(default=None, description="Chooses the tokenizer. Default: gpt-4o.")
     system: SystemMessages | None = Field(default=None, description="Placed first, and never cut.")
     tools: list[JsonObject] | None = None

@@ -17,6 +17,7 @@ from app.context.notes import NoteWriter
 from app.context.plan import Plan, plan_window
 from app.context.schemas import Asker, Context, ContextRequest, Report
 from app.context.tail import Copies, Tail
+from app.llm.windows import window_budget
 from app.memory.recall.search import Recall
 from app.messages import codec
 from app.messages.families import DEFAULT_MODEL, ModelFamily, family_of
@@ -71,7 +72,8 @@ class ContextWindowManager:
         if not is_loaded(vocabulary):
             await asyncio.to_thread(encoding_for, vocabulary)
         size = len(codec.encode([input, request.system, request.tools, request.response_format]))
-        budget = request.max_tokens or branch.policy.max_tokens or DEFAULT_MAX_TOKENS
+        default = window_budget(request.window, request.model) if request.window else DEFAULT_MAX_TOKENS
+        budget = request.max_tokens or branch.policy.max_tokens or default
         calibration = await calibration_at(self._history, branch, request.model)
         request = request.model_copy(update={"max_tokens": calibration.room_in(budget)})
         for _ in range(_ATTEMPTS):

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cachetools import TTLCache
 from genai_prices.data_snapshot import get_snapshot
@@ -75,6 +75,11 @@ class ModelWindows:
             window = int(sent * _BLIND_SHARE) + (reply_tokens or int(sent * _BLIND_SHARE) // 3)
         self._learned[tenant, model] = window = max(1, window)
         return _less_reply(window, reply_tokens)
+
+
+def window_budget(window: int | Literal["model"], model: str | None) -> int:
+    """For a caller that calls the model itself."""
+    return _less_reply((_listed(model or "") or UNKNOWN_WINDOW) if window == "model" else window, None)
 
 
 def _less_reply(window: int, reply_tokens: int | None) -> int:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import httpx2
 
 from antiecho_client._encoding import key_header, path_segment
-from antiecho_client._modes import AsyncIo, Awaiting, Blocking, BlockingIo, Io, operation
+from antiecho_client._modes import LIMITS, AsyncIo, Awaiting, Blocking, BlockingIo, Io, operation
 from antiecho_client._session import AsyncSession, Session
 from antiecho_client._wire import Call, Wire
 from antiecho_client.types import (
@@ -29,8 +29,6 @@ from antiecho_client.types import (
     UserErased,
 )
 
-# Uncapped: turns that wait in line must not use up the connections that the turn ahead needs to finish.
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
 _ERASE_SECONDS = 600
 
 
@@ -160,7 +158,7 @@ class Antiecho(_Client, Blocking):
         retry_seconds: float = 10,
         http_client: httpx2.Client | None = None,
     ) -> None:
-        http = http_client or httpx2.Client(limits=_LIMITS)
+        http = http_client or httpx2.Client(limits=LIMITS)
         io = BlockingIo(http)
         self._wire = _wire(io, url, api_key, timeout, retry_seconds)
         # Tied to `io`, which sessions and turns keep alive after the client itself is dropped.
@@ -182,7 +180,7 @@ class Antiecho(_Client, Blocking):
 
 
 class AsyncAntiecho(_Client, Awaiting):
-    """`Antiecho` for one asyncio event loop. Close it with `async with` or `aclose`."""
+    """`Antiecho` for asyncio, on any number of event loops. Close it with `async with` or `aclose`."""
 
     def __init__(
         self,
@@ -193,17 +191,15 @@ class AsyncAntiecho(_Client, Awaiting):
         retry_seconds: float = 10,
         http_client: httpx2.AsyncClient | None = None,
     ) -> None:
-        http = http_client or httpx2.AsyncClient(limits=_LIMITS)
-        self._wire = _wire(AsyncIo(http), url, api_key, timeout, retry_seconds)
-        self._close_own = None if http_client else http.aclose
+        self._io = AsyncIo(http_client)
+        self._wire = _wire(self._io, url, api_key, timeout, retry_seconds)
 
     def session(self, session_id: str) -> AsyncSession:
         """Sends nothing: a session exists from its first write."""
         return AsyncSession(self._wire, session_id)
 
     async def aclose(self) -> None:
-        if self._close_own:
-            await self._close_own()
+        await self._io.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -7,7 +7,7 @@ suspending, so on it such a coroutine runs to its end in one step, with no event
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import wraps
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
@@ -18,6 +18,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Steps = Coroutine[Any, Any, T]
 Stop = Callable[[], object]
+_Opened = tuple[httpx2.AsyncClient, AsyncGenerator[httpx2.AsyncClient, None]]
+
+# Uncapped: turns that wait in line must not use up the connections that the turn ahead needs to finish.
+LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
 
 
 def run_blocking(steps: Steps[T]) -> T:
@@ -31,10 +35,13 @@ def run_blocking(steps: Steps[T]) -> T:
 
 class BlockingIo:
     def __init__(self, http: httpx2.Client) -> None:
-        self.http = http
+        self._http = http
+
+    async def http(self) -> httpx2.Client:
+        return self._http
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
-        return self.http.send(request)
+        return self._http.send(request)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
@@ -55,12 +62,41 @@ class BlockingIo:
 
 
 class AsyncIo:
-    def __init__(self, http: httpx2.AsyncClient) -> None:
-        self.http = http
+    """A connection belongs to the event loop that opened it, so each loop gets an HTTP client of its own."""
+
+    def __init__(self, given: httpx2.AsyncClient | None) -> None:
+        self._given = given
+        self._by_loop: dict[asyncio.AbstractEventLoop, _Opened] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
 
+    async def http(self) -> httpx2.AsyncClient:
+        if self._given:
+            return self._given
+        loop = asyncio.get_running_loop()
+        if loop not in self._by_loop:
+            lifetime = self._lifetime(loop)
+            self._by_loop[loop] = await anext(lifetime), lifetime
+        return self._by_loop[loop][0]
+
+    async def close(self) -> None:
+        """Other loops close theirs once it is dropped."""
+        opened = self._by_loop.get(asyncio.get_running_loop())
+        self._by_loop.clear()
+        if opened:
+            await opened[1].aclose()
+
+    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[httpx2.AsyncClient, None]:
+        """A generator, because `asyncio.run` closes those before it closes its loop."""
+        http = httpx2.AsyncClient(limits=LIMITS)
+        try:
+            yield http
+        finally:
+            if loop in self._by_loop and self._by_loop[loop][0] is http:
+                del self._by_loop[loop]
+            await http.aclose()
+
     async def send(self, request: httpx2.Request) -> httpx2.Response:
-        return await self.http.send(request)
+        return await (await self.http()).send(request)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

@@ -51,7 +51,7 @@ class Wire:
 
     async def send(self, call: Call) -> httpx2.Response:
         """Waits out another holder of the same turn, so that its result is replayed."""
-        request = self._request(call)
+        request = await self._request(call)
         patience = _Patience(call.wait_seconds or 0)
         while True:
             try:
@@ -80,13 +80,13 @@ class Wire:
             if not await patience.pause(self.io, at_least=int(retry_after) if retry_after.isdecimal() else 0):
                 raise error
 
-    def _request(self, call: Call) -> httpx2.Request:
+    async def _request(self, call: Call) -> httpx2.Request:
         headers = {
             "Authorization": f"Bearer {self.api_key}" if self.api_key else None,
             "Idempotency-Key": call.key,
             "Content-Type": call.content_type,
         }
-        return self.io.http.build_request(
+        return (await self.io.http()).build_request(
             call.method,
             f"{self.url}/api{call.path}",
             params=given(call.query),

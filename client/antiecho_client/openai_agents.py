@@ -4,17 +4,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Unpack, cast
 
-from agents import FunctionTool, SessionSettings, Tool, TResponseInputItem
+from agents import FunctionTool, SessionABC, SessionSettings, Tool, TResponseInputItem
+from agents.memory import await_session_mutation
+from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 from agents.tool_context import ToolContext
 
 from antiecho_client._client import AsyncAntiecho
+from antiecho_client._encoding import json_body
 from antiecho_client._errors import SessionNotFound
 from antiecho_client.types import Message, PromptOptions
 
 __all__ = ["AntiechoSession"]
 
 
-class AntiechoSession:
+class AntiechoSession(SessionABC):
     """A `Session` for `Runner.run(agent, text, session=...)`.
 
     Items come back as they were added. With any prompt option, such as `max_tokens`, the history that a run
@@ -26,20 +29,19 @@ class AntiechoSession:
         client: AsyncAntiecho,
         session_id: str,
         *,
-        session_settings: SessionSettings | None = None,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
         **prompt: Unpack[PromptOptions],
     ) -> None:
         if not isinstance(client, AsyncAntiecho):
             raise TypeError("The Agents SDK awaits its session, so AntiechoSession needs an AsyncAntiecho.")
         self.session_id = session_id
-        self.session_settings = session_settings
+        self.session_settings = coerce_session_settings(session_settings or {})
         self._client = client
         self._session = client.session(session_id)
         self._prompt = prompt
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
-        if limit is None and self.session_settings:
-            limit = self.session_settings.limit
+        limit = resolve_session_limit(limit, self.session_settings)
         items: list[Message] = []
         # The SDK compares limited reads with what it added, so those are never compacted.
         if limit is None and self._prompt:
@@ -52,20 +54,24 @@ class AntiechoSession:
         return cast(list[TResponseInputItem], items)
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
-        for given, answered in _as_turns(cast(list[Message], items)):
-            await self._session.record(given, answered)
+        async def record() -> None:
+            for given, answered in _as_turns(cast(list[Message], items)):
+                await self._session.record(given, answered)
+
+        json_body({"items": items})  # an item that can't be stored keeps the earlier ones out too
+        await await_session_mutation(record())
 
     async def pop_item(self) -> TResponseInputItem | None:
         with suppress(SessionNotFound):
-            return cast(TResponseInputItem | None, await self._session.pop())
+            return cast(TResponseInputItem | None, await await_session_mutation(self._session.pop()))
         return None
 
     async def clear_session(self) -> None:
         with suppress(SessionNotFound):
-            await self._session.erase()
+            await await_session_mutation(self._session.erase())
 
     async def context_tools(self) -> list[Tool]:
-        """`list_context`, `ignore_context` and `unignore_context`, for `Agent(tools=...)`."""
+        """The tools with which an agent reads and trims its history, for `Agent(tools=...)`."""
         return [self._tool(definition["function"]) for definition in await self._client.tools()]
 
     def _tool(self, function: dict[str, Any]) -> FunctionTool:

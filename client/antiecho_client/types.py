@@ -24,6 +24,7 @@ EventType = Literal["echo", "cap"]
 
 class PromptOptions(TypedDict, total=False):
     max_tokens: int | None
+    window: int | Literal["model"] | None
     model: str | None
     system: Messages | None
     tools: Sequence[Mapping[str, Any]] | None

@@ -205,3 +205,90 @@ def test_wrong_setups_are_named(client, async_client):
             create_agent(Scripted(steps=["Hi."]), middleware=[AntiechoMiddleware(connected)]).invoke(
                 {"messages": "Hello"}
             )
+
+
+def delegating(client, sub_model, tasks, config=None):
+    helper = create_agent(sub_model, [track], middleware=[AntiechoMiddleware(client)])
+
+    @tool
+    def delegate() -> str:
+        """Asks a helper."""
+        return " ".join(helper.invoke({"messages": task}, config)["messages"][-1].text for task in tasks)
+
+    model = Scripted(steps=["Hello, Ann.", ("delegate", {}), "Both are in Lyon."])
+    return model, create_agent(model, [delegate], middleware=[AntiechoMiddleware(client)])
+
+
+@pytest.mark.parametrize("names_the_session", [False, True])
+def test_a_sub_agent_has_a_thread_of_its_own(client, chat, names_the_session):
+    sub_model = Scripted(steps=[("track", {"number": 12}), REPLY, REPLY])
+    config = {"configurable": {"thread_id": chat.id}} if names_the_session else None
+    model, agent = delegating(client, sub_model, ["Find 12.", "Find 7."], config)
+    ask(agent, chat, "I am Ann.")
+    ask(agent, chat, "Where are my orders?")
+
+    first = ["Find 12.", "", "Order 12 is in Lyon."]
+    assert list(map(texts, sub_model.prompts)) == [first[:1], first, ["Find 7."]]
+    said = ["I am Ann.", "Hello, Ann.", "Where are my orders?", "", f"{REPLY} {REPLY}"]
+    assert texts(model.prompts[-1]) == said
+    assert [message["content"] for message in chat.messages()] == [*said, "Both are in Lyon."]
+    assert sorted(thread["turn_count"] for thread in chat.threads()["items"]) == [1, 2, 3]
+
+
+async def test_a_sub_agents_context_tools_work_on_its_thread(async_client, chat):
+    memory = AntiechoMiddleware(async_client)
+    sub_model = Scripted(steps=[("list_context", {}), "Done."])
+    helper = create_agent(sub_model, await memory.acontext_tools(), middleware=[memory])
+
+    @tool
+    async def delegate() -> str:
+        """Asks a helper."""
+        return (await helper.ainvoke({"messages": "Find 12."}))["messages"][-1].text
+
+    agent = create_agent(Scripted(steps=[("delegate", {}), "Found."]), [delegate], middleware=[memory])
+    await agent.ainvoke({"messages": "I am Ann."}, {"configurable": {"thread_id": chat.id}})
+    listed = sub_model.prompts[-1][-1].text
+    assert ("Find 12." in listed, "Ann" in listed) == (True, False)
+
+
+def test_a_named_thread_keeps_its_own_history(client, chat):
+    chat.record("I am Ann.", "Hello, Ann.")
+    model = Scripted(steps=["One.", "Two."])
+    agent = create_agent(model, middleware=[AntiechoMiddleware(client, thread="critic")])
+    for question in ("First?", "Second?"):
+        ask(agent, chat, question)
+    assert texts(model.prompts[-1]) == ["First?", "One.", "Second?"]
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "file", "url": "https://example.com/terms.pdf", "mime_type": "application/pdf"},
+        {"type": "audio", "url": "https://example.com/call.mp3", "mime_type": "audio/mpeg"},
+        {"type": "video", "url": "https://example.com/unboxing.mp4", "mime_type": "video/mp4"},
+        {"type": "image", "source": {"type": "url", "url": "https://example.com/box.png"}},
+    ],
+    ids=lambda block: block["type"],
+)
+def test_a_block_that_openais_format_lacks_reaches_the_model(client, chat, block):
+    model = Scripted(steps=["It says no refunds.", "Yes."])
+    agent = create_agent(model, middleware=[AntiechoMiddleware(client)])
+    content = [{"type": "text", "text": "What is in this?"}, block]
+    ask(agent, chat, [HumanMessage(content)])
+    ask(agent, chat, "Are you sure?")
+    assert [prompt[0].content for prompt in model.prompts] == [content, content]
+
+
+@pytest.mark.parametrize(
+    ("profile", "policy", "is_cut"),
+    [
+        (None, None, False),
+        ({"max_input_tokens": 6000}, None, True),
+        ({"max_input_tokens": 90_000}, 3000, True),
+    ],
+)
+def test_the_budget_is_the_policys_or_else_the_models_window(client, chat, profile, policy, is_cut):
+    chat.set_policy(max_tokens=policy)
+    model, question = Scripted(steps=["Read."], profile=profile), " ".join(map(str, range(4000)))
+    ask(create_agent(model, middleware=[AntiechoMiddleware(client)]), chat, question)
+    assert (model.prompts[0][0].text != question) == is_cut

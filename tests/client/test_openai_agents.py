@@ -1,4 +1,6 @@
+import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
@@ -6,6 +8,7 @@ from agents import Agent, RunConfig, Runner, Session, SessionSettings, SQLiteSes
 from agents.testing import ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseReasoningItem
 
+from antiecho_client import AsyncAntiecho
 from antiecho_client.openai_agents import AntiechoSession
 
 UNTRACED = RunConfig(tracing_disabled=True)
@@ -101,3 +104,35 @@ async def test_an_agent_ignores_a_turn(memory, chat):
 def test_a_sync_client_is_refused(client):
     with pytest.raises(TypeError, match="AsyncAntiecho"):
         AntiechoSession(client, "s")
+
+
+def test_a_session_serves_one_event_loop_after_another(api, chat):
+    memory = AntiechoSession(AsyncAntiecho(api.url), chat.id)
+    model = ScriptedModel([say("In Lyon."), say("Welcome.")])
+    with ThreadPoolExecutor(1) as thread:
+        for question in ("Where is order 12?", "Thanks."):
+            thread.submit(asyncio.run, run(memory, model, question)).result()
+    assert (len(model.last_call.input), len(chat.messages())) == (3, 4)
+
+
+async def test_a_cancelled_write_is_finished_first(memory):
+    items = [{"role": role, "content": str(n)} for n, role in enumerate(["user", "assistant"] * 3)]
+    adding = asyncio.create_task(memory.add_items(items))
+    await asyncio.sleep(0)
+    adding.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await adding
+    assert await memory.get_items() == items
+
+
+async def test_settings_may_be_a_dictionary(async_client, chat):
+    chat.record("Where is order 12?", "In Lyon.")
+    memory = AntiechoSession(async_client, chat.id, session_settings={"limit": 1})
+    assert [item["content"] for item in await memory.get_items()] == ["In Lyon."]
+
+
+async def test_an_item_that_is_no_json_keeps_its_whole_batch_out(memory):
+    items = [{"role": role, "content": "Hello."} for role in ("user", "assistant")]
+    with pytest.raises(TypeError):
+        await memory.add_items([*items, {"role": "user", "content": object()}])
+    assert await memory.get_items() == []

@@ -21,6 +21,9 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from antiecho_client.types import Context, Message, PromptOptions
 
+_AS_IT_IS = "antiecho_as_it_is"
+_LARGEST_WINDOW = 10_000_000
+
 
 class Prompt:
     """What the agent is about to send, as Antiecho takes it."""
@@ -31,7 +34,7 @@ class Prompt:
         self._originals: dict[str, list[AnyMessage]] = defaultdict(list)
         self.input: list[Message] = []
         for message in request.messages[len(self._system) :]:
-            converted = convert_to_openai_messages([message])
+            converted = as_openai([message])
             self.input += converted
             if len(converted) == 1:
                 self._originals[_fingerprint(converted[0])].append(message)
@@ -53,10 +56,15 @@ class Prompt:
         model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
         tools = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools]
         return {
-            "system": convert_to_openai_messages(list(system)) or None,
+            "system": as_openai(list(system)) or None,
             "model": model if model and isinstance(model, str) else None,
             "tools": tools + _answer_tools(request.response_format) or None,
         }
+
+    @property
+    def window(self) -> int | Literal["model"]:
+        known = (getattr(self._request.model, "profile", None) or {}).get("max_input_tokens")
+        return min(known, _LARGEST_WINDOW) if known else "model"
 
     def input_with(self, advice: str) -> list[Message]:
         """The advice joins the last message, since strict providers refuse an extra user message."""
@@ -81,6 +89,28 @@ class Prompt:
                     own.pop() if own else convert_to_messages([{"content": "", **message}])[0]
                 )
         return self._request.override(messages=[*self._system, *cast(list[AnyMessage], newest_first[::-1])])
+
+
+def as_openai(messages: Sequence[BaseMessage]) -> list[Message]:
+    """A block that OpenAI's format has no place for, such as a PDF by URL or a video, stays as it is."""
+    converted = convert_to_openai_messages([_with_blocks_wrapped(message) for message in messages])
+    for message in converted:
+        if isinstance(message["content"], list):
+            message["content"] = [block.get(_AS_IT_IS, block) for block in message["content"]]
+    return converted
+
+
+def _with_blocks_wrapped(message: BaseMessage) -> BaseMessage:
+    def wrapped(block: str | dict[str, Any]) -> str | dict[str, Any]:
+        try:
+            convert_to_openai_messages(message.model_copy(update={"content": [block]}))
+        except (ValueError, KeyError):
+            return {"type": _AS_IT_IS, _AS_IT_IS: block}
+        return block
+
+    if isinstance(message.content, str):
+        return message
+    return message.model_copy(update={"content": list(map(wrapped, message.content))})
 
 
 def usage_of(messages: Sequence[BaseMessage]) -> dict[str, Any] | None:
