@@ -1,5 +1,7 @@
 """One Postgres, Redis and API process serve most tests. Each test has its own session."""
 
+import gc
+
 import asyncpg
 import pytest
 from xdist.scheduler import LoadScopeScheduling
@@ -21,6 +23,16 @@ class ByFolder(LoadScopeScheduling):
 
 def pytest_xdist_make_scheduler(config, log):
     return ByFolder(config, log)
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """Else each full collection walks all that was imported."""
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

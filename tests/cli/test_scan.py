@@ -220,7 +220,7 @@ def test_the_html_report_keeps_text_as_text(saved, tmp_path):
         ("role:text", "{role}:{text}", ["--separator", ":"]),
         ("Vorgang,role,text", "7,{role},{text}", ["--conversation-column", "Vorgang"]),
         ("role,text", "Ms {role},{text}", ["--role", "Ms Agent=assistant", "--role", "Ms End-user=user"]),
-        ("role,text,street", "{role},{text},Straße", ["--encoding", "cp1252"]),
+        ("chat,role,text,street", "7,{role},{text},Straße", ["--encoding", "cp1252"]),
     ],
 )
 def test_a_table_is_read_or_the_error_names_the_option(tmp_path, header, row, options):

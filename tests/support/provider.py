@@ -66,7 +66,7 @@ class _Handler(upstream._Handler):
             return super().do_POST() if "/chat/completions" in self.path else self._describe_request()
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         try:
-            api.check(body)
+            _check(api, body)
         except Refused as refusal:
             provider.refusals.append(str(refusal))
             return self._send(refusal.status, api.error(refusal))
@@ -96,3 +96,10 @@ class _Handler(upstream._Handler):
             data = f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
         self._end()
+
+
+def _check(api, body):
+    try:
+        api.check(body)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise Refused(f"The request is malformed: {error!r}") from None
