@@ -165,3 +165,20 @@ def test_reporting_a_fresh_attempt_is_excused(chat):
         "Hm.", [*step("book", {"seat": "1B"}, "taken"), said("Sorry, the seat is unavailable.")]
     )
     assert (verdict.is_echo, verdict.excused) == (False, "tool_step")
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "kind"),
+    [
+        (
+            "Please confirm: playing Lowlands on TV.",
+            "Just to be sure: You want to play Lowlands on the TV?",
+            "near",
+        ),
+        ("It costs $180 per night.", "The room is $180 per night.", "near"),
+        ("It leaves at 9:15 from gate 4.", "The bus arrives at 9:15 from gate 4.", None),
+        ("The ticket goes to Ann, Tom and Eva.", "The ticket goes to Ann, May and Eva.", None),
+    ],
+)
+def test_a_capital_after_a_colon_and_a_noun_for_a_pronoun_are_no_new_facts(chat, earlier, later, kind):
+    assert chat.replies(earlier, later).kind == kind

@@ -57,7 +57,7 @@ class Sentence:
         tokens = list(_as_read(self._tokens))
         for place, token in enumerate(tokens):
             word = read(token)
-            if place == 0:
+            if place == 0 or _opens_clause(tokens, place):
                 word = read(word.text)  # its capital says nothing
             elif token == "A":  # as in "plan A"
                 word = replace(word, sort="content", stem="A", senses=frozenset("A"))
@@ -87,6 +87,12 @@ class Sentence:
 
 def sentences_in(plain_text: str) -> list[Sentence]:
     return [Sentence(text) for text in SENTENCE_END.split(plain_text) if text.strip()]
+
+
+def _opens_clause(tokens: list[str], place: int) -> bool:
+    """As in "To be sure: You want ...", but not in "Thanks, Will"."""
+    word, goes_on = tokens[place].casefold(), "".join(tokens[place + 1 : place + 2]).isalnum()
+    return tokens[place - 1] in ",:;" and goes_on and word != "may" and (word in FILLER or word == "one")
 
 
 def _is_bland(words: list[Word]) -> bool:
