@@ -175,10 +175,8 @@ def test_reporting_a_fresh_attempt_is_excused(chat):
             "Just to be sure: You want to play Lowlands on the TV?",
             "near",
         ),
-        ("It costs $180 per night.", "The room is $180 per night.", "near"),
-        ("It leaves at 9:15 from gate 4.", "The bus arrives at 9:15 from gate 4.", None),
         ("The ticket goes to Ann, Tom and Eva.", "The ticket goes to Ann, May and Eva.", None),
     ],
 )
-def test_a_capital_after_a_colon_and_a_noun_for_a_pronoun_are_no_new_facts(chat, earlier, later, kind):
+def test_a_capital_after_a_colon_is_no_name_but_one_in_a_list_is(chat, earlier, later, kind):
     assert chat.replies(earlier, later).kind == kind

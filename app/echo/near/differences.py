@@ -262,20 +262,12 @@ def _says_something_else(edit: Edit, pair: Comparison) -> bool:
     )
     if _is_opposite(edit):
         return True
-    if pair.english and _names_its_subject(edit, old):
-        return False
     if old and new:  # but the same word, in a phrase that is built another way, is no other word
         is_rebuilt = len(edit.old) != len(edit.new) and not _openings(old).isdisjoint(_openings(new))
         return pair.english or not is_rebuilt
     if not pair.english:  # a short word may be a negation that no list knows
         return edit.inside and 0 < size_of(old + new) <= _PARTICLE_SIZE
     return edit.inside and any(word.stem not in FRAMING for word in old + new)
-
-
-def _names_its_subject(edit: Edit, dropped: list[Word]) -> bool:
-    """As "It costs $240" and "The room is $240": a noun stands for the pronoun, and no fact is dropped."""
-    opens = [word.text for word in edit.old[:1] + edit.new[:1]]
-    return not edit.inside and opens == ["it", "the"] and all(word.stem in FRAMING for word in dropped)
 
 
 def _openings(words: list[Word]) -> set[str]:
