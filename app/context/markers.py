@@ -39,7 +39,7 @@ def remark(message: Message, origin: Origin | None, name_chars: int, text: str, 
 
 def _names_in(text: str, start: int, end: int, chars: int) -> str:
     """The paths and identifiers that only the cut part holds. The most frequent come first."""
-    if not chars:
+    if not chars or len(text) - (end - start) > _MOST_SCANNED_CHARS:
         return ""
     words = (word.strip(".-") for word in _WORD.findall(text, start, min(end, start + _MOST_SCANNED_CHARS)))
     kept = text[:start] + text[end:]

@@ -1,5 +1,6 @@
 """Asks the provider for one draft, streamed or not, and adds up what a turn's drafts cost."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from app.context.alternation import advice_note
-from app.gateway.protocols.base import Holds, Reply, object_in
+from app.gateway.protocols.base import Holds, Piece, Reply, object_in
 from app.gateway.provider_history import unanswered
 from app.gateway.response import GatewayResponse
 from app.gateway.runaway import IsCircling, RunawayWatch
@@ -112,7 +113,7 @@ class ModelCalls:
         outgoing = self._request.as_sent
         if body is not None:
             outgoing = outgoing._replace(
-                content=await run_sized(self._request.size, partial(codec.encode, body))
+                content=await run_sized(self._request.size, partial(codec.encode, body), is_light=True)
             )
         with draft_span(self._request.http, self._protocol.provider, self._request.fields.model):
             return await self._send(outgoing, hides_usage, before_first_byte)
@@ -148,7 +149,7 @@ class ModelCalls:
                         self._gate.take(b"".join([event, *await last_events(events)]), piece)
                         break
                     if not (hides_usage and piece.holds is Holds.USAGE):
-                        self._gate.take(event, piece)
+                        await self._pass_on(event, piece)
                     if (
                         self.is_circling
                         and watch.suspects(piece)
@@ -167,6 +168,13 @@ class ModelCalls:
         if not reader.is_finished:
             raise UpstreamReplyCut
         return reply
+
+    async def _pass_on(self, event: bytes, piece: Piece) -> None:
+        """The first text leaves before the events that came with it are read."""
+        had_sent_text = self._gate.has_sent_text
+        self._gate.take(event, piece)
+        if self._gate.has_sent_text and not had_sent_text:
+            await asyncio.sleep(0)
 
     def _as_asked(self, reply: bytes) -> bytes:
         return self._protocol.without_advice(reply, self._request.body) if self.advice else reply

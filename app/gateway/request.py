@@ -74,8 +74,7 @@ class GatewayRequest:
         """`path` is where it goes, below the provider's base URL."""
         services, data = services_of(http), await http.body()
         try:
-            data = await run_sized(len(data), partial(protocol.without_own_marks, data))
-            body, fields = await run_sized(len(data), partial(_parsed, protocol, data))
+            data, body, fields = await run_sized(len(data), partial(_parsed, protocol, data), is_light=True)
             options = Options.model_validate({name: _header(http, name) for name in _given(http)})
         except ValidationError as error:
             raise InvalidRequest(describe_invalid(error.errors())) from None
@@ -120,15 +119,18 @@ class GatewayRequest:
     def is_forget_command(self) -> bool:
         return any(map(is_forget_command, without_system(self.fields.messages)[-1:]))
 
-    def content(self) -> bytes:
-        """The same for two requests that ask the same. Its digest is stored."""
-        whose = [self.options.thread, self.options.user_id]
-        if self.ref and not any(whose):
-            whose = []
+    def fingerprint(self) -> bytes:
+        """The same for a request and its retry."""
         history = (
             self.http.headers.get("x-history") or "full"
         )  # a mended request's option is not the client's
-        return codec.canonical([history, self.protocol.content_of(self.client_body), *whose])
+        asked = [
+            history,
+            self.protocol.content_of(self.client_body),
+            self.options.thread,
+            self.options.user_id,
+        ]
+        return sha256(codec.packed(asked)).digest()
 
     def context_request(self, budget: int) -> ContextRequest:
         fields = self.fields
@@ -142,9 +144,10 @@ class GatewayRequest:
         return with_system_of(request, fields.messages)
 
 
-def _parsed(protocol: Protocol, data: bytes) -> tuple[Json, Fields]:
+def _parsed(protocol: Protocol, data: bytes) -> tuple[bytes, Json, Fields]:
+    data = protocol.without_own_marks(data)
     body = codec.parse(data)
-    return body, protocol.read(body)
+    return data, body, protocol.read(body)
 
 
 def _given(http: Request) -> list[str]:

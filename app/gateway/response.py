@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from http import HTTPStatus
 
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from app.errors import Problem
 from app.gateway.headers import returned
@@ -28,13 +29,16 @@ class GatewayResponse:
         self.headers: dict[str, str] = {}
         self._status: int = HTTPStatus.OK
         self._upstream_headers: Headers = _EVENT_STREAM
-        self._begun: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
+        self._response: Response | None = None
+        self._begun = asyncio.Event()
         self._stream: asyncio.Queue[bytes | None] | None = None
         self._sent: list[bytes] = []
         self._has_ended = False
 
     async def begun(self) -> Response:
-        return await asyncio.shield(self._begun)
+        await self._begun.wait()
+        assert self._response is not None
+        return self._response
 
     @property
     def is_streaming(self) -> bool:
@@ -49,7 +53,7 @@ class GatewayResponse:
             return
         if self._stream is None:
             self._stream = asyncio.Queue()
-            response = StreamingResponse(_relayed(self._stream), self._status)
+            response = _Stream(_relayed(self._stream), self._status)
             self._begin(response, self._upstream_headers)
             for name, value in _UNBUFFERED.items():
                 response.headers.setdefault(name, value)
@@ -90,7 +94,15 @@ class GatewayResponse:
     def _begin(self, response: Response, upstream_headers: Headers) -> None:
         own = [(name.lower().encode(), value.strip().encode()) for name, value in self.headers.items()]
         response.raw_headers += returned(upstream_headers) + own
-        self._begun.set_result(response)
+        self._response = response
+        self._begun.set()
+
+
+class _Stream(StreamingResponse):
+    """The model call outlives its client, so no task needs to listen for a hang-up."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.stream_response(send)
 
 
 async def _relayed(stream: asyncio.Queue[bytes | None]) -> AsyncIterator[bytes]:

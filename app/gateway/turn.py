@@ -78,7 +78,8 @@ class GatewayTurn:
     async def find(self) -> None:
         request, history = self._request, self._services.history
         digests = await history.database.digests()
-        self._stem = (await run_sized(request.size, lambda: digests.of(request.content())))[:-_COUNT_BYTES]
+        fingerprint = await run_sized(request.size, request.fingerprint, is_light=True)
+        self._stem = digests.of(fingerprint)[:-_COUNT_BYTES]
         retry_of = self._stem if request.is_marked_retry else None
         ref = request.ref or await self._inferred(request.fields.messages, retry_of)
         key_digest = digests.of(request.key) if request.key else self._made_keys[0]

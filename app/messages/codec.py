@@ -1,14 +1,16 @@
 """JSON that keeps everything a caller may send: key order, NUL, lone surrogates and large integers."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 from pydantic_core import PydanticSerializationError, to_json
 
 from app.errors import InvalidRequest
 
 MAX_DEPTH = 100
+
+_CONTAINERS = frozenset((dict, list))
 
 
 def _raw_of(value: Any) -> Any:
@@ -53,18 +55,32 @@ def decode(data: bytes) -> Any:
     return json.loads(data)
 
 
+def packed(value: Any) -> bytes:
+    """Only to be hashed. It is quicker than JSON, since no text is escaped."""
+    try:
+        return msgspec.msgpack.encode(value)
+    except (UnicodeError, OverflowError):
+        return encode(value)
+
+
 def parse(data: bytes | str) -> Any:
     """Reads JSON from outside, and refuses what could not be stored and returned as it came."""
     try:
-        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data), "surrogatepass")
-        value = _STRICT.decode(text)
+        value = _parse_any(data)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
         raise InvalidRequest(f"This is not valid JSON: {error}.") from None
-    if text.count("[") + text.count("{") > MAX_DEPTH:
+    if len(data) > 2 * MAX_DEPTH:
         _check_depth(value)
     return value
+
+
+def _parse_any(data: bytes | str) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeError):  # `json` takes lone surrogates, and says where an error is
+        return json.loads(data, parse_constant=_finite, parse_float=_finite)
 
 
 def _finite(literal: str) -> float:
@@ -74,18 +90,17 @@ def _finite(literal: str) -> float:
     return number
 
 
-_STRICT = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
-
-
 def _check_depth(value: Any) -> None:
-    level: Iterable[Any] = (value,)
+    level = [value] if type(value) in _CONTAINERS else []
     for _ in range(MAX_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
-        if not containers:
+        if not level:
             return
-        level = (
-            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
-        )
+        level = [
+            child
+            for item in level
+            for child in (item.values() if type(item) is dict else item)
+            if type(child) in _CONTAINERS
+        ]
     raise _too_deep()
 
 

@@ -2,7 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import islice
 from typing import Any
 
 from app.messages import codec
@@ -14,6 +16,7 @@ from app.messages.vocabulary import encoding_for
 MESSAGE_FRAMING = 4
 
 _SLICE_CHARS = 4096
+_EXACT_CHARS, _SAMPLED_CHARS, _SAMPLE_MARGIN = 5_000_000, 500_000, 1.05
 _PARALLEL_WRAPPER = 19
 _PARALLEL_CALL = 9
 _SPACING_SAVED_AT_MOST = 4
@@ -38,12 +41,17 @@ def text_tokens(text: str, family: ModelFamily) -> int:
     encode = encoding_for(family.vocabulary).encode_ordinary
     if len(text) <= _SLICE_CHARS:
         return len(encode(text)) if text else 0
-    return sum(len(encode(piece)) for piece in _slices(text))
+    if len(text) <= _EXACT_CHARS:
+        return sum(len(encode(piece)) for piece in _slices(text))
+    # It outgrows nearly every window, and what is left of it after the cut is counted exactly.
+    sample = list(islice(_slices(text), 0, None, len(text) // _SAMPLED_CHARS))
+    share = sum(map(len, sample)) / len(text)
+    return math.ceil(sum(len(encode(piece)) for piece in sample) / share * _SAMPLE_MARGIN)
 
 
 def message_tokens(message: Message, family: ModelFamily, *, answers_parallel_call: bool = False) -> int:
     text = message.text
-    tokens = MESSAGE_FRAMING + text_tokens(text, family)
+    tokens = MESSAGE_FRAMING + message.memo(_text_counter(family))
     if answers_parallel_call and family.wraps_parallel_calls:
         # The results of parallel calls are shown as one JSON array.
         tokens = max(tokens - MESSAGE_FRAMING, text_tokens(_respaced(text, (", ", ": ")), family)) + 2
@@ -70,6 +78,12 @@ def reasoning_tokens(message: Message, family: ModelFamily) -> int:
     if (reasoning := message.reasoning) is None:
         return 0
     return text_tokens(reasoning.text, family) + reasoning.sealed_chars // _SEALED_CHARS_PER_TOKEN
+
+
+@cache
+def _text_counter(family: ModelFamily) -> Callable[[Message], int]:
+    """One function for each family, since a message remembers its results by function."""
+    return lambda message: text_tokens(message.text, family)
 
 
 def _beside_the_text(message: Message, family: ModelFamily) -> int:

@@ -182,7 +182,7 @@ async def many_streams(rig: Rig, results: Results) -> None:
 
     async def start(target: Target, count: int, number: int) -> float:
         await asyncio.sleep(_START_SECONDS * number / count)
-        return await target.ask(uuid4().hex, *calls[number], stream=_STREAM_SECONDS)
+        return await target.ask(uuid4().hex, *calls[number % len(calls)], stream=_STREAM_SECONDS)
 
     async def median_first_token(name: str, target: Target, count: int) -> float:
         await asyncio.gather(*(target.ask(uuid4().hex, *call, stream=0) for call in calls[:_CLIENTS]))

@@ -128,3 +128,9 @@ def test_any_schema_can_be_counted(schema):
     tools = [schema, {"name": "f", "parameters": schema}]
     request = ContextRequest(tools=tools, tool_choice=schema, response_format=schema)
     assert overhead_tokens(request, family_of("gpt-4o")) > 10
+
+
+def test_a_text_that_outgrows_every_window_is_estimated_a_little_too_high():
+    text = "".join(f"{n}: the parcel left depot {n % 97}. " for n in range(170_000))
+    exact = count_text(text[:3_000_000]) + count_text(text[3_000_000:])
+    assert exact < count_text(text) < 1.07 * exact

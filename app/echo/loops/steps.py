@@ -17,6 +17,7 @@ from app.messages.parts import Attachment, Image, Text
 _FAILURE = pattern("tool_failure")
 _RUNNING = re.compile(r"\b(?:process|script|command) (?:is )?(?:still )?running\b", re.I)
 
+_OPENING_CHARS, _LONGEST_VOLATILE_CHARS = 400, 200
 _SAYS_SOMETHING = re.compile(r"[^\W_]")
 
 
@@ -30,11 +31,25 @@ class Result:
     is_error: bool = False
 
     def same_as(self, other: "Result") -> bool:
-        return self._shown == other._shown or self._stable_digest == other._stable_digest
+        if self._shown == other._shown:
+            return True
+        return self._may_match(other) and self._stable_digest == other._stable_digest
 
     def resembles(self, other: "Result") -> bool:
         """The same but for ids, such as those of two messages that were sent."""
-        return self.same_as(other) or self._digest_without_ids == other._digest_without_ids
+        return self.same_as(other) or (
+            self._may_match(other) and self._digest_without_ids == other._digest_without_ids
+        )
+
+    def _may_match(self, other: "Result") -> bool:
+        """Looking for clocks and ids is slow, and most results that differ do so early."""
+        return self._opening.startswith(other._opening) or other._opening.startswith(self._opening)
+
+    @lazy
+    def _opening(self) -> str:
+        """Without its end, where the cut may have split a clock or an id."""
+        rest = without_volatile(self._ordered[:_OPENING_CHARS], failed=self.failed)
+        return without_ids(rest)[:-_LONGEST_VOLATILE_CHARS]
 
     @lazy
     def failed(self) -> bool:
@@ -50,8 +65,12 @@ class Result:
         return self.text if self.attached is None else codec.as_text(self.attached)
 
     @lazy
+    def _ordered(self) -> str:
+        return in_key_order(self._shown)
+
+    @lazy
     def _stable(self) -> str:
-        return without_volatile(in_key_order(self._shown), failed=self.failed)
+        return without_volatile(self._ordered, failed=self.failed)
 
     @lazy
     def _stable_digest(self) -> bytes:
@@ -63,7 +82,7 @@ class Result:
 
     def _digest_of(self, rest: str) -> bytes:
         """A result that is nothing but the time has changed when the time has."""
-        return digest_of_normal(rest if _SAYS_SOMETHING.search(rest) else in_key_order(self._shown))
+        return digest_of_normal(rest if _SAYS_SOMETHING.search(rest) else self._ordered)
 
 
 class Answer:
