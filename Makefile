@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 
 .DEFAULT_GOAL := help
-.PHONY: help run demo install test test-install test-clients lint bench chaos pins
+.PHONY: help run demo install test test-faults test-install test-clients lint bench chaos pins
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -18,7 +18,10 @@ demo: $(VENV)/.serve  ## Show the main job in the terminal
 install: $(VENV)/.dev  ## Install the server, the client and the development tools
 
 test: $(VENV)/.dev  ## Run the tests
-	$(BIN)/python -m pytest --numprocesses 3 --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --no-loadscope-reorder --ignore tests/chaos $(ARGS)
+
+test-faults: $(VENV)/.dev  ## Run a short fault suite, and prove that each of its checks can fail
+	$(BIN)/python -m pytest tests/chaos $(ARGS)
 
 test-install: $(VENV)/.dev  ## Install from a wheel, a git URL and the Dockerfile's steps, and try each
 	$(BIN)/python -m pytest tests/deployment/installs.py $(ARGS)

@@ -14,6 +14,7 @@ from openai import OpenAI
 from antiecho_client import Antiecho, AntiechoError, LeaseLost, TurnErased
 
 MODEL = os.environ.get("MODEL", "gpt-4o-mini")
+PORT = int(os.environ.get("PORT", "9000"))
 SYSTEM = "You are the support agent of a web shop."
 
 antiecho = Antiecho(os.environ.get("ANTIECHO_URL", "http://127.0.0.1:8000"))
@@ -22,7 +23,9 @@ openai = OpenAI()
 
 def answer(event: dict[str, str]) -> str:
     session = antiecho.session(event["user"])
-    with session.turn(event["text"], key=event["id"], system=SYSTEM, model=MODEL) as turn:
+    with session.turn(
+        event["text"], key=event["id"], user_id=event["user"], system=SYSTEM, model=MODEL
+    ) as turn:
         if not turn.done:  # a redelivery skips the model, even while the first delivery is still running
             turn.complete(openai.chat.completions.create(model=MODEL, messages=turn.messages))
     return turn.text
@@ -44,5 +47,6 @@ class Webhook(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    print("Listening on http://127.0.0.1:9000")
-    ThreadingHTTPServer(("127.0.0.1", 9000), Webhook).serve_forever()
+    server = ThreadingHTTPServer(("127.0.0.1", PORT), Webhook)
+    print(f"Listening on http://127.0.0.1:{PORT}")
+    server.serve_forever()

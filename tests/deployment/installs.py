@@ -4,13 +4,16 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from app.local.process import wait_until
 from tests.deployment.compose import ROOT
 from tests.local.commands import assert_demo_shows_the_main_job, run
+from tests.support.released import RELEASE
 from tests.support.servers import START_SECONDS, Api, clean_env, free_port
 
 
@@ -68,18 +71,37 @@ def test_the_dockerfiles_steps_make_an_install_that_works_offline(folder, clone)
     assert_demo_shows_the_main_job(demo)
 
 
-def test_make_run_in_a_fresh_clone(folder, clone):
+@contextmanager
+def running(command, folder, clone):
     port = free_port()
     env = {
         name: value for name, value in clean_env().items() if not name.startswith(("MAKE", "ARGS", "VENV"))
     }
-    make = Api("make run", ["make", "run", f"PORT={port}"], env, folder / "make.log", cwd=clone)
+    make = Api("make run", ["sh", "-c", f"{command} PORT={port}"], env, folder / f"{port}.log", cwd=clone)
     make.url = f"http://127.0.0.1:{port}"
     make.start()
     try:
         wait_until(lambda: not make.running or "curl " in make.log(), 1200, interval=1)
         assert make.is_ready(), make.log()
+        with httpx2.Client(base_url=f"{make.url}/api/sessions/kept", timeout=60, trust_env=False) as http:
+            yield http
     finally:
         make.stop(START_SECONDS)
     assert not make.is_ready()
+
+
+def test_make_run_in_a_fresh_clone(folder, clone):
+    with running("exec make run", folder, clone) as http:
+        assert http.post("/context", json={"input": "Hello."}).status_code == 200
     assert succeed("git", "status", "--porcelain", cwd=clone) == ""
+
+
+def test_one_command_upgrades_the_release_with_its_data(folder, clone):
+    turn = {"json": {"input": "Where is it?", "output": "In Oslo."}, "headers": {"Idempotency-Key": "first"}}
+    succeed("git", "checkout", "--quiet", "-B", "released", RELEASE, cwd=clone)
+    with running("exec make run", folder, clone) as http:
+        stored = http.post("/turns", **turn).json()
+    with running("git pull origin HEAD && exec make run", folder, clone) as http:
+        replayed = http.post("/turns", **turn)
+        assert (replayed.json()["id"], replayed.headers["Idempotent-Replayed"]) == (stored["id"], "true")
+        assert [thread["head_id"] for thread in http.get("/threads").json()["items"]] == [stored["id"]]
