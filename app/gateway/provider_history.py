@@ -4,7 +4,6 @@ Each id that a reply gives out is saved with its turn. A later request finds its
 The provider does not always hold what the client got, as after a stop message. The request is then mended.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 
 from app.errors import StorageUnavailable
@@ -31,7 +30,7 @@ async def linked(services: Services, request: GatewayRequest) -> GatewayRequest:
     await request.ids.require_owned()
     fields = request.fields
     link = fields.previous_id or _conversation_key(request)
-    with suppress(StorageUnavailable, TurnErased):  # the request's rules say what happens in an outage
+    try:
         rows = await request.ids.find(list(filter(None, (link, *fields.item_ids))))
         if rows.keys() - {link}:
             request = await _with_items(services, request, rows)
@@ -39,6 +38,10 @@ async def linked(services: Services, request: GatewayRequest) -> GatewayRequest:
             request = await _continuing(services, request, rows[link])
         elif link in rows and await _follows_a_purge(services, request, rows[link]):
             request = _from_stored_history(request, has_its_calls=False)
+    except StorageUnavailable:  # the request's rules say what happens in an outage
+        return replace(request, has_lost_its_place=True)
+    except TurnErased:
+        pass
     return request
 
 

@@ -68,6 +68,7 @@ class GatewayRequest:
     client_body: Json
     parent_id: UUID | None = None  # the turn whose reply it names
     mismatch: Mismatch = field(default_factory=Mismatch)
+    has_lost_its_place: bool = False  # what it names could not be looked up
 
     @classmethod
     async def read(cls, http: Request, protocol: Protocol, path: str) -> Self:

@@ -120,7 +120,7 @@ class GatewayCall:
         return await self._draft_until_delivered(lease)
 
     async def _find(self) -> None:
-        if not self._request.caller.is_confirmed:
+        if self._request.has_lost_its_place or not self._request.caller.is_confirmed:
             raise StorageUnavailable("The database is not available. Retry with the same Idempotency-Key.")
         await self._stored(self._turn.find())
         self._rules.policy = self._turn.session.policy

@@ -9,7 +9,7 @@ from prometheus_client import Counter
 
 from app.errors import Problem, StorageUnavailable
 from app.settings import Settings
-from app.storage.database import Database
+from app.storage.database import Database, abandon
 from app.storage.repositories import jobs
 from app.storage.repositories.jobs import Job, JobPostponed
 
@@ -91,4 +91,4 @@ class JobRunner:
                 await jobs.extend(self._database, job, lease)
             work.result()
         finally:
-            work.cancel()
+            abandon(work)

@@ -78,10 +78,9 @@ class Database:
                 await pool.expire_connections()  # the others are likely to be dead too
             raise _unavailable(error) from error
         finally:
-            try:
-                await pool.release(lent, timeout=_CLOSE_SECONDS)
-            except CONNECTION_ERRORS:  # Postgres did not confirm that it cancelled the statement
-                await pool.expire_connections()
+            releasing = _release(pool, lent)
+            # After a cancellation it can take seconds, and a second one must not orphan its error.
+            await (asyncio.shield(releasing) if _is_cancelling() else releasing)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -156,6 +155,14 @@ class Database:
         return connection
 
     async def _set_up(self, connection: Connection) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                await self._register_types(connection)
+        except BaseException:
+            connection.terminate()  # the pool would wait for a silent Postgres to confirm its closing
+            raise
+
+    async def _register_types(self, connection: Connection) -> None:
         vector_schema = await connection.fetchval(
             "SELECT nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace"
             " WHERE extname = 'vector' AND to_regclass('secrets') IS NOT NULL"
@@ -208,7 +215,7 @@ async def unless_silent(database: Database, work: Awaitable[T]) -> T:
                 raise StorageUnavailable(_SILENT)
         return task.result()
     finally:
-        task.cancel()
+        abandon(task)
 
 
 async def within(seconds: float, work: Awaitable[T]) -> T:
@@ -219,7 +226,13 @@ async def within(seconds: float, work: Awaitable[T]) -> T:
             raise StorageUnavailable(_SILENT)
         return task.result()
     finally:
-        task.cancel()
+        abandon(task)
+
+
+def abandon(task: asyncio.Future[Any]) -> None:
+    """Its rollback may yet fail, which is nobody's concern."""
+    task.cancel()
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
 
 
 def run_once(settings: Settings, work: Callable[[Database], Awaitable[T]]) -> T:
@@ -234,3 +247,15 @@ def run_once(settings: Settings, work: Callable[[Database], Awaitable[T]]) -> T:
             await database.close()
 
     return asyncio.run(run())
+
+
+async def _release(pool: "asyncpg.Pool[asyncpg.Record]", lent: Any) -> None:
+    try:
+        await pool.release(lent, timeout=_CLOSE_SECONDS)
+    except CONNECTION_ERRORS:  # Postgres did not confirm that it cancelled the statement
+        await pool.expire_connections()
+
+
+def _is_cancelling() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())

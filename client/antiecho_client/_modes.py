@@ -74,6 +74,8 @@ class AsyncIo:
             return self._given
         loop = asyncio.get_running_loop()
         if loop not in self._by_loop:
+            for closed in [each for each in list(self._by_loop) if each.is_closed()]:
+                self._by_loop.pop(closed, None)
             lifetime = self._lifetime(loop)
             self._by_loop[loop] = await anext(lifetime), lifetime
         return self._by_loop[loop][0]

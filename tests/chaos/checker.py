@@ -124,7 +124,8 @@ def _check_histories(ledger, session, stored):
             )
         if texts != wanted:
             kind = "reply_stored_twice" if len(texts) > len(wanted) else "reply_lost"
-            ledger.report(kind, f"the thread of {calls[-1].key} in {session.id} is not its agent's history")
+            where = f"the thread of {calls[-1].key} in {session.id}, under {session.policy},"
+            ledger.report(kind, f"{where} has {len(texts)} of {len(wanted)} messages")
 
 
 def _check_events(ledger, session, stored, events):

@@ -195,3 +195,11 @@ def test_waiting_on_a_process_that_still_runs_is_polling():
     running = "Chunk ID: 9e02{}d\nWall time: 30.0 seconds\nProcess running with session ID 7\nOutput:\n"
     verdicts = Conversation().steps(*(("write_stdin", {"chars": ""}, running.format(n)) for n in range(21)))
     assert kinds(verdicts) == [None] * 20 + ["tool_loop"]
+
+
+def test_a_summary_line_that_is_padded_round_its_timing_is_the_same_result():
+    chat = Conversation()
+    for number, seconds in enumerate(("9.98", "10.02", "9.97")):
+        result = "E assert 1 == 2\n" + f" 1 failed in {seconds}s ".center(80, "=")
+        verdict = chat.turn("Fix it." if number == 0 else [], step("bash", {"command": "pytest"}, result))
+    assert verdict.kind == "tool_loop"

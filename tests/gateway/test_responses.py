@@ -7,8 +7,10 @@ from threading import Event
 import openai
 import pytest
 
+from app.errors import StorageUnavailable
 from app.gateway.protocols.responses import Responses
 from app.gateway.protocols.responses_stream import event_bytes
+from app.gateway.provider_ids import ProviderIds
 from tests.gateway.chats import ADVICE, COMPLAINT, OTHER_ADVICE, assistant, tokens_in, user
 from tests.gateway.responding import STOP_MESSAGE, STYLES, Responder, checked_events, looking
 from tests.support.provider import custom_call, searching, thinking
@@ -338,3 +340,19 @@ async def test_a_websocket_is_told_to_use_http(client):
     assert (
         "HTTP" in ok(await client.session.http.get("/v1/responses", headers=headers), 426)["error"]["message"]
     )
+
+
+async def test_a_chained_request_is_refused_if_its_place_could_not_be_looked_up(
+    own_gateway, upstream, monkeypatch
+):
+    async def away(*_):
+        raise StorageUnavailable("It is away.")
+
+    session, model = SessionClient(await own_gateway()), upstream.model("In the van.", "On Friday.")
+    first = ok(await session.post("/v1/responses", model=model.name, input="Where is it?"))
+    second = {"model": model.name, "input": "When?", "previous_response_id": first["id"]}
+    with monkeypatch.context() as patch:
+        patch.setattr(ProviderIds, "find", away)
+        ok(await session.post("/v1/responses", **second), 503)
+    ok(await session.post("/v1/responses", **second))
+    assert len(await session.turns()) == len(model.requests) == 2

@@ -6,6 +6,7 @@ from app.errors import StorageUnavailable
 from app.settings import Settings
 from app.storage import database as storage
 from app.storage.database import Database
+from tests.support.proxy import Proxy
 from tests.support.sessions import eventually
 
 BACKEND = "SELECT pg_backend_pid()"
@@ -128,3 +129,19 @@ async def test_after_an_outage_no_older_connection_is_lent(make_database):
 async def test_a_loan_sends_no_query_of_its_own(make_database, sql):
     backend = await make_database().fetchval(BACKEND)
     assert await sql.fetchval("SELECT query FROM pg_stat_activity WHERE pid = $1", backend) == BACKEND
+
+
+async def test_a_connection_that_falls_silent_while_it_is_set_up_is_dropped(database_url, monkeypatch):
+    async def silently(connection, **options):
+        proxy.swallow()
+        await register_vector(connection, **options)
+
+    register_vector = storage.register_vector
+    monkeypatch.setattr(storage, "register_vector", silently)
+    async with Proxy.before_postgres(database_url) as proxy:
+        settings = {"pool_wait_seconds": 1, "statement_timeout_seconds": 3600}
+        database = Database(Settings(database_url=proxy.url, **settings, _env_file=None))
+        asking = asyncio.create_task(database.ping())
+        assert (await asyncio.wait([asking], timeout=60))[0]
+        assert isinstance(asking.exception(), StorageUnavailable)
+        await database.close()

@@ -43,6 +43,7 @@ _VOLATILE = re.compile(
             r"(?:/tmp|/var/folders|\\temp)(?:[/\\]{1,2}[\w.-]{1,60}){0,4}?[/\\]{1,2}"
             r"(?:\.?tmp[\w-]{6,}|pytest-\d+|go-build\d+"
             r"|[\w.-]{0,40}?(?:\d[a-z]{1,6}\d|[a-z]\d{1,6}[a-z]|\d{5})[\w-]{0,40})",
+            r"={4,}",  # a test runner pads its summary, so this varies with the timing in it
             r"\bat 0x[0-9a-f]{6,16}|\[1\d{9,12}(?:\.\d{1,9})?\]",
         )
     )
