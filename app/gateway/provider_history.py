@@ -17,7 +17,7 @@ from app.services import Services
 from app.storage.errors import TurnErased
 from app.storage.repositories.images import with_images
 from app.storage.repositories.provider_ids import IdRow
-from app.storage.repositories.sessions import Session, SessionRef, ThreadOf
+from app.storage.repositories.sessions import Session, SessionRef
 from app.storage.rows import TurnRow, find_row, find_rows
 from app.turns.reading import TurnResult
 
@@ -76,7 +76,7 @@ async def save_ids(
             ids[conversation] = owed or unsent
     ref = turn.session.ref if turn else request.ref
     is_replay = turn is not None and turn.replayed
-    await request.ids.save(ids, ref and ref.session_id, turn.row.id if turn else None, replaces=not is_replay)
+    await request.ids.save(ids, ref and ref.session_id, turn.row if turn else None, replaces=not is_replay)
 
 
 def _unsent(request: GatewayRequest) -> Mismatch:
@@ -136,7 +136,7 @@ async def _follows_a_purge(services: Services, request: GatewayRequest, row: IdR
 
 async def _continuing(services: Services, request: GatewayRequest, row: IdRow) -> GatewayRequest:
     ref = SessionRef(row.tenant, row.session_id or "")
-    session = await services.history.session(ref, thread=row.turn_id and ThreadOf(row.turn_id))
+    session = await services.history.session(ref, thread=row.thread_id)
     turn = await _completed(services, session, row)
     is_hidden = row.turn_id is not None and turn is None
     mismatch = Mismatch(**codec.decode(row.mismatch)) if row.mismatch else None
@@ -145,7 +145,8 @@ async def _continuing(services: Services, request: GatewayRequest, row: IdRow) -
     if request.fields.previous_id:
         holds_hidden = (is_hidden or session.branch.ignored) and not await _observes(services, request, row)
         if holds_hidden or (mismatch and mismatch.previous_id is None):
-            return _from_stored_history(replace(request, ref=ref), has_its_calls=turn is not None)
+            request = _from_stored_history(replace(request, ref=ref), has_its_calls=turn is not None)
+            return _in_what_is_left(request, session) if is_hidden and not request.options.thread else request
     if mismatch is None:
         return request
     missing = [*map(Message, mismatch.unanswered), *await _last_turns(services, session, turn, mismatch)]
@@ -176,6 +177,13 @@ def _from_stored_history(request: GatewayRequest, *, has_its_calls: bool) -> Gat
         fields=replace(request.fields, messages=messages, previous_id=None, may_start_chain=True),
         options=request.options.model_copy(update={"history": "new"}),
     )
+
+
+def _in_what_is_left(request: GatewayRequest, thread: Session) -> GatewayRequest:
+    """After its own turn is gone, a request must not join whichever thread holds the head."""
+    if thread.branch.tip_id and not thread.is_head_forgotten:
+        return replace(request, parent_id=thread.branch.tip_id)
+    return replace(request, options=request.options.model_copy(update={"history": "full"}))
 
 
 async def _last_turns(

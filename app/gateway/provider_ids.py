@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from typing import Any
-from uuid import UUID
 
 from pydantic import BaseModel
 
@@ -15,6 +14,7 @@ from app.messages.parts import Json
 from app.offload import run_sized
 from app.storage.database import Database, unless_silent
 from app.storage.repositories.provider_ids import IdRow, find_ids, save_ids
+from app.storage.rows import TurnRow
 from app.web.calls import Caller
 
 
@@ -65,7 +65,7 @@ class ProviderIds:
         self,
         mismatches: Mapping[str, Mismatch | None],
         session_id: str | None = None,
-        turn_id: UUID | None = None,
+        turn: TurnRow | None = None,
         *,
         replaces: bool = False,
     ) -> None:
@@ -75,7 +75,7 @@ class ProviderIds:
                 digests.of(name): codec.encode(dict(mismatch)) if mismatch else None
                 for name, mismatch in mismatches.items()
             }
-            await save_ids(self._database, self._caller.tenant, session_id, turn_id, rows, replaces=replaces)
+            await save_ids(self._database, self._caller.tenant, session_id, turn, rows, replaces=replaces)
 
         if mismatches:
             self._require_confirmed()

@@ -155,14 +155,6 @@ class Database:
         return connection
 
     async def _set_up(self, connection: Connection) -> None:
-        try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                await self._register_types(connection)
-        except BaseException:
-            connection.terminate()  # the pool would wait for a silent Postgres to confirm its closing
-            raise
-
-    async def _register_types(self, connection: Connection) -> None:
         vector_schema = await connection.fetchval(
             "SELECT nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace"
             " WHERE extname = 'vector' AND to_regclass('secrets') IS NOT NULL"

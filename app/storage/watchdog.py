@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
@@ -54,6 +55,11 @@ class WatchedConnection(Connection):
     fetch = _watched(Connection.fetch)
     fetchrow = _watched(Connection.fetchrow)
     fetchval = _watched(Connection.fetchval)
+
+    async def close(self, *, timeout: float | None = None) -> None:
+        """The pool closes connections that may be silent, and would wait as long as for a statement."""
+        with suppress(*CONNECTION_ERRORS):
+            await super().close(timeout=_LOOK_SECONDS)
 
 
 class Watchdog:

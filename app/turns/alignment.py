@@ -218,12 +218,15 @@ class Search:
         seen = {*remembered, *self.gone, *self.sent.blank}
         replies = [index for index in self.sent.replies() if index]
         last_remembered = max((index for index in replies if digests[index] in remembered), default=0)
+        kept = remembered - self.gone
+        first_kept = next((index for index, digest in enumerate(digests) if digest in kept), 0)
         for index in replies:
             asked, reply, before = digests[index - 1], digests[index], digests[max(0, index - 2)]
+            is_reply_lost = reply in (self.gone if index < first_kept else lost)  # it may be said again later
             if reply not in seen and asked in (self.gone if index < last_remembered else lost):
                 self.gone.add(reply)
                 lost.add(reply)  # a reply may come as several items
-            elif asked not in seen and reply in lost and self._messages[index - 1].role == "user":
+            elif asked not in seen and is_reply_lost and self._messages[index - 1].role == "user":
                 self.gone.add(asked)
             elif seen.isdisjoint((asked, reply)) and _mark_after(before) in self._gone_marks:
                 self.gone |= {asked, reply}

@@ -356,3 +356,20 @@ async def test_a_chained_request_is_refused_if_its_place_could_not_be_looked_up(
         ok(await session.post("/v1/responses", **second), 503)
     ok(await session.post("/v1/responses", **second))
     assert len(await session.turns()) == len(model.requests) == 2
+
+
+@pytest.mark.parametrize("how", ["forget", "erase a turn"])
+async def test_a_chain_whose_turn_is_gone_stays_out_of_other_threads(gateway_http, upstream, how):
+    session, model = SessionClient(gateway_http), upstream.model(lambda _: f"Reply {len(model.requests)}.")
+
+    async def say(text, previous=None):
+        chain = {"previous_response_id": previous.json()["id"]} if previous else {}
+        return await session.post("/v1/responses", model=model.name, input=text, **chain)
+
+    second = await say("My PIN is 4711.", await say("I am Ann."))
+    turn_path = f"/turns/{second.headers['X-Turn-Id']}"
+    ok(await (session.post("/forget") if how == "forget" else session.request("DELETE", turn_path)))
+    await say("And a subtitle.", await say("Write a title."))
+    ok(await say("Who am I?", second))
+    seen = json.dumps(model.requests[-1])
+    assert ("title" in seen, "4711" in seen, "I am Ann." in seen) == (False, False, how != "forget")

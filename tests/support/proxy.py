@@ -89,7 +89,7 @@ class Proxy:
         self._half_closed.add(link)
 
     async def _pump(self, link, reader, writer):
-        with suppress(OSError):
+        with suppress(OSError, RuntimeError):  # uvloop raises the second for a closed socket
             while data := await reader.read(65536):
                 if self.delay:
                     await asyncio.sleep(self.delay)

@@ -218,3 +218,12 @@ async def test_an_edit_that_looks_like_a_rewrite_branches(session, question, ans
     await session.record("Book Rome in May", "It is 4")
     resent = [*talk("q1 a1"), user(question), assistant(answer), user("q3")]
     assert await placed(session, resent) == (1, f"{question} {answer} q3")
+
+
+async def test_a_forgotten_reply_that_is_said_again_does_not_make_the_history_new(session):
+    await stored(session, "q1 sorry")
+    ok(await session.post("/forget"))
+    history = "q1 sorry unstored sorry"
+    for question, answer in (("q2", "a2"), ("q3", "sorry"), ("q4", "a4"), ("q5", "a5")):
+        assert (await placed(session, f"{history} {question}", answer))[1] == question
+        history += f" {question} {answer}"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from app.storage.database import Executor
+from app.storage.rows import TurnRow
 
 
 class IdRow(NamedTuple):
@@ -14,19 +15,21 @@ class IdRow(NamedTuple):
     tenant: str
     session_id: str | None
     turn_id: UUID | None
+    thread_id: UUID | None
     mismatch: bytes | None
 
 
 _FIND = """
-    SELECT p.digest, p.tenant, c.session_id, p.turn_id, p.mismatch
+    SELECT p.digest, p.tenant, c.session_id, p.turn_id, p.thread_id, p.mismatch
     FROM provider_ids p LEFT JOIN conversations c ON c.id = p.conversation_id WHERE p.digest = ANY($1)
 """
 _SAVE = """
-    INSERT INTO provider_ids (tenant, conversation_id, turn_id, digest, mismatch)
-    SELECT $1, (SELECT id FROM conversations WHERE tenant = $1 AND session_id = $2), $3, *
-    FROM unnest($4::bytea[], $5::bytea[]) ORDER BY 4
+    INSERT INTO provider_ids (tenant, conversation_id, turn_id, thread_id, digest, mismatch)
+    SELECT $1, (SELECT id FROM conversations WHERE tenant = $1 AND session_id = $2), $3, $7, *
+    FROM unnest($4::bytea[], $5::bytea[]) ORDER BY 5
     ON CONFLICT (digest, tenant) DO UPDATE
-    SET conversation_id = excluded.conversation_id, turn_id = excluded.turn_id, mismatch = excluded.mismatch
+    SET conversation_id = excluded.conversation_id, turn_id = excluded.turn_id,
+        thread_id = excluded.thread_id, mismatch = excluded.mismatch
     WHERE $6
 """
 
@@ -40,13 +43,14 @@ async def save_ids(
     executor: Executor,
     tenant: str,
     session_id: str | None,
-    turn_id: UUID | None,
+    turn: TurnRow | None,
     mismatches: Mapping[bytes, bytes | None],
     *,
     replaces: bool,
 ) -> None:
+    turn_id, thread_id = (turn.id, turn.thread_id) if turn else (None, None)
     await executor.execute(
-        _SAVE, tenant, session_id, turn_id, list(mismatches), list(mismatches.values()), replaces
+        _SAVE, tenant, session_id, turn_id, list(mismatches), list(mismatches.values()), replaces, thread_id
     )
 
 

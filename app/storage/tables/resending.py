@@ -53,4 +53,5 @@ class ProviderId(SQLModel, table=True):
         sa_column=sa.Column(sa.BigInteger, sa.ForeignKey("conversations.id", ondelete="CASCADE"))
     )
     turn_id: UUID | None = column(sa.Uuid, null=True)
+    thread_id: UUID | None = column(sa.Uuid, null=True)
     mismatch: bytes | None = column(sa.LargeBinary, null=True)
