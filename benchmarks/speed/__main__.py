@@ -19,13 +19,14 @@ from tests.support.servers import Api, Servers
 _PARTS: dict[str, Callable[[Rig, Results], Awaitable[None]]] = {
     "latency": writes.record_latency,
     "throughput": writes.throughput,
-    "gateway": proxies.chats,
-    "agent": proxies.agent_runs,
-    "calls": proxies.calls_a_second,
-    "streams": proxies.many_streams,
-    "large": proxies.large_results,
     "worker": indexing.worker_rate,
     "growth": growth.growth,
+    "gateway": proxies.chats,
+    "calls": proxies.calls_a_second,
+    # No worker runs from here on, since it would first have to index all that these store.
+    "agent": proxies.agent_runs,
+    "streams": proxies.many_streams,
+    "large": proxies.large_results,
     "huge-indexed": partial(growth.huge_session, is_indexed=True),
     "huge": partial(growth.huge_session, is_indexed=False),  # last, since it leaves its jobs undone
 }
