@@ -188,6 +188,8 @@ class Search:
             if index >= answered:
                 # Before a new question, it is one that was forgotten unanswered. Else all is asked again.
                 return roles[index] == "tool" or digests[-1] in self.gone
+            if roles[index] == "assistant" and index > known and digests[index - 1] not in self.gone:
+                return digest in remembered  # said again, to a new question
             is_answered_anew = roles[index + 1 : index + 2] == ["assistant"] and (
                 digests[index + 1] not in self.gone
             )
@@ -219,10 +221,10 @@ class Search:
         replies = [index for index in self.sent.replies() if index]
         last_remembered = max((index for index in replies if digests[index] in remembered), default=0)
         kept = remembered - self.gone
-        first_kept = next((index for index, digest in enumerate(digests) if digest in kept), 0)
+        last_kept = max((index for index, digest in enumerate(digests) if digest in kept), default=0)
         for index in replies:
             asked, reply, before = digests[index - 1], digests[index], digests[max(0, index - 2)]
-            is_reply_lost = reply in (self.gone if index < first_kept else lost)  # it may be said again later
+            is_reply_lost = reply in (self.gone if index < last_kept else lost)  # it may be said again later
             if reply not in seen and asked in (self.gone if index < last_remembered else lost):
                 self.gone.add(reply)
                 lost.add(reply)  # a reply may come as several items

@@ -227,3 +227,44 @@ async def test_a_forgotten_reply_that_is_said_again_does_not_make_the_history_ne
     for question, answer in (("q2", "a2"), ("q3", "sorry"), ("q4", "a4"), ("q5", "a5")):
         assert (await placed(session, f"{history} {question}", answer))[1] == question
         history += f" {question} {answer}"
+
+
+async def test_an_unrecorded_exchange_with_a_forgotten_reply_does_not_fork_the_history(session):
+    await stored(session, "q0 sorry")
+    ok(await session.post("/forget"))
+    await placed(session, "q0 sorry q1", "a1")
+    history = "q0 sorry q1 a1 unstored sorry"
+    for parent, (question, answer) in enumerate((("q2", "a2"), ("q3", "sorry"), ("q4", "a4")), start=2):
+        assert await placed(session, f"{history} {question}", answer) == (parent, question)
+        history += f" {question} {answer}"
+
+
+async def test_a_forgotten_reply_that_was_said_again_is_kept_from_an_unrecorded_exchange(session):
+    await stored(session, "q0 sorry")
+    ok(await session.post("/forget"))
+    await placed(session, "q0 sorry q1", "sorry")
+    assert await placed(session, "q0 sorry q1 sorry unstored sorry q2", "a2") == (2, "unstored sorry q2")
+    assert await placed(session, "q0 sorry q1 sorry unstored sorry q2 a2 q3") == (3, "q3")
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_outages_and_erasures_around_a_stock_reply_never_fork_or_store_twice(session, seed):
+    chance, history, kept, seen = random.Random(seed), [], [], set()
+    for step in range(16):
+        question, answer = f"q{step}", "sorry" if chance.random() < 0.45 else f"a{step}"
+        action = chance.random()
+        if action < 0.25:  # it passed unrecorded
+            history += [question, answer]
+        elif action < 0.33 and kept:
+            ok(await session.post("/forget"))
+            kept = []
+        elif action < 0.45 and kept:
+            ok(await session.request("DELETE", f"/turns/{kept.pop(chance.randrange(len(kept)))}"))
+        else:
+            turn = await session.record(talk(" ".join([*history, question])), answer, history="full")
+            assert seen.isdisjoint(texts(turn["input"]))
+            seen |= {*texts(turn["input"]), answer} - {"sorry"}
+            kept.append(turn["id"])
+            history += [question, answer]
+    parents = [turn["parent_id"] for turn in await session.turns(branch="all")]
+    assert len(set(parents)) == len(parents)
