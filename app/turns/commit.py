@@ -29,6 +29,7 @@ from app.storage.repositories.resent_histories import (
     save_rewrites,
 )
 from app.storage.repositories.sessions import (
+    UNSAVED,
     Session,
     SessionRef,
     ThreadOf,
@@ -40,7 +41,7 @@ from app.storage.repositories.sessions import (
     revive,
 )
 from app.storage.repositories.threads import activate, create_thread, set_thread_version
-from app.storage.repositories.turns import KeyTaken, TurnWrite, fail_lapsed_turn, save_turn
+from app.storage.repositories.turns import KeyTaken, Saved, TurnWrite, fail_lapsed_turn, save_turn
 from app.turns.errors import IdempotencyKeyReused, SessionBusy
 from app.turns.lock import MemoryLockService
 
@@ -86,11 +87,12 @@ class Change:
     def is_one_statement(self) -> bool:
         before = self.images or self.lapsed_turn_id or self.switch or self.spent_key or self.spans_threads
         after = self.events or self.rewrites or self.erased_messages or self.link or self.linked_reply
-        return len(self.turns) == 1 and self.session.is_thread_saved and not (before or after)
+        needs_thread = not self.session.is_thread_saved and self.session.id != UNSAVED
+        return len(self.turns) == 1 and not needs_thread and not (before or after)
 
 
-async def store(database: Database, change: Change, sends_webhooks: bool) -> int | None:
-    """The one commit. Returns the session's new version, or None if another write got there first."""
+async def store(database: Database, change: Change, sends_webhooks: bool) -> Saved | None:
+    """The one commit. None if another write got there first."""
     session = change.session
     try:
         if change.is_one_statement:
@@ -101,7 +103,7 @@ async def store(database: Database, change: Change, sends_webhooks: bool) -> int
         return None
 
 
-async def _store_in_steps(connection: Connection, change: Change, sends_webhooks: bool) -> int | None:
+async def _store_in_steps(connection: Connection, change: Change, sends_webhooks: bool) -> Saved | None:
     session = change.session
     conversation_id = await lock_if_unchanged(connection, session, any_thread=change.spans_threads)
     if conversation_id is None:
@@ -115,9 +117,9 @@ async def _store_in_steps(connection: Connection, change: Change, sends_webhooks
     await save_images(connection, conversation_id, change.images)
     if change.switch:
         await activate(connection, change.switch)
-    version: int | None = session.version
+    saved: Saved | None = Saved(conversation_id, session.version)
     for turn in change.turns:
-        version = await save_turn(connection, session, conversation_id, turn)
+        saved = await save_turn(connection, session, conversation_id, turn)
     await _store_events(connection, conversation_id, change, sends_webhooks)
     if change.rewrites:
         await save_rewrites(connection, conversation_id, change.rewrites)
@@ -127,7 +129,7 @@ async def _store_in_steps(connection: Connection, change: Change, sends_webhooks
         await save_link(connection, change.link)
     if change.linked_reply:
         await save_linked_reply(connection, change.turns[-1].row.id, change.linked_reply)
-    return version
+    return saved
 
 
 async def _store_events(
@@ -143,7 +145,7 @@ async def _store_events(
 class Plan(Generic[T]):
     result: T
     change: Change | None = None
-    on_stored: Callable[[int], None] | None = None  # gets the session's new version
+    on_stored: Callable[[Saved], None] | None = None
 
 
 class Retry(NamedTuple):
@@ -249,16 +251,16 @@ class SessionWriter:
     async def _store(self, plan: Plan[T]) -> bool:
         if (change := plan.change) is None:
             return True
-        version = await store(self._database, change, self._sends_webhooks)
-        if version is None:
+        saved = await store(self._database, change, self._sends_webhooks)
+        if saved is None:
             return False
         for turn in change.turns:
             self._history.remember(turn.row.id, turn.row.revision, turn.body)
         appended = [turn.row.node for turn in change.turns if turn.row.on_path]
         if change.turns and change.switch is None:
-            self._history.tails.advance(change.session.branch, version, appended)
+            self._history.tails.advance(change.session.branch, saved.version, appended)
         if appended or change.events:
             self._nudger.nudge()
         if plan.on_stored:
-            plan.on_stored(version)
+            plan.on_stored(saved)
         return True

@@ -21,7 +21,7 @@ from app.storage.paging import Page, Paging
 from app.storage.repositories.images import with_images
 from app.storage.repositories.sessions import OpenTurn, Session, SessionRef, ThreadOf, WhichThread
 from app.storage.repositories.threads import ignored_in_threads, page_of_threads
-from app.storage.repositories.turns import not_forgotten, page_of_turns
+from app.storage.repositories.turns import Saved, not_forgotten, page_of_turns
 from app.storage.rows import Status, TurnRow, require_row
 
 _NO_ECHO = Verdict().model_dump()
@@ -64,13 +64,15 @@ class TurnJson(TurnMessages):
 class Opening:
     """An open turn and its session as the opening left them, known without reading them back."""
 
-    def __init__(self, before: Session, row: TurnRow, version: int) -> None:
+    def __init__(self, before: Session, row: TurnRow, saved: Saved) -> None:
         self.row = row
         self._at = monotonic()
         self._session = replace(
             before,
-            branch=replace(before.branch, version=version),
-            version=version,
+            branch=replace(before.branch, conversation_id=saved.conversation_id, version=saved.version),
+            version=saved.version,
+            is_thread_saved=True,
+            is_purged=False,
             next_number=max(before.next_number, row.turn_number + 1),
             open_turn=OpenTurn(row.id, is_live=True),
             seen_key=None,
@@ -90,8 +92,8 @@ class TurnResult:
     context: Context | None = None
     opening: Opening | None = None
 
-    def note_opening(self, version: int) -> None:
-        self.opening = Opening(self.session, self.row, version)
+    def note_opening(self, saved: Saved) -> None:
+        self.opening = Opening(self.session, self.row, saved)
 
     async def to_json(self, history: History) -> TurnJson:
         # The session's first write: it had no id yet when it was read.

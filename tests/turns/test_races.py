@@ -1,7 +1,9 @@
 import asyncio
 
+import pytest
 from redis.asyncio import Redis
 
+from app.messages.model import Message
 from app.services import Services
 from app.turns import commit as writer
 from app.turns.lock import lock_name
@@ -44,6 +46,35 @@ async def test_writers_that_open_and_complete_make_one_chain(session, second_htt
         *(talk(client, n) for n, client in enumerate([session, session.via(second_http)] * 10))
     )
     assert_one_chain(await session.turns(), 20)
+
+
+@pytest.mark.parametrize("thread", [None, "side"])
+@pytest.mark.parametrize("user_id", [None, "ada"])
+@pytest.mark.parametrize("output", [None, REPLY])
+async def test_a_first_turn_in_one_statement_leaves_what_the_steps_leave(
+    session, services, sql, monkeypatch, thread, user_id, output
+):
+    async def left_by_first_turn(ref):
+        request = TurnRequest(input="Where is it?", thread=thread, user_id=user_id, cost_cents=2.0)
+        request.output = output and [Message.of("assistant", output)]
+        row = (await services.recorder.submit(ref, "k", request)).row
+        return await sql.fetchrow(
+            """
+            SELECT (to_jsonb(c) - '{id,session_id,id_digest,head_thread_id,created_at,last_turn_at}'::text[]),
+                head_thread_id = th.id, last_turn_at = $3, th.name, th.version, th.head_id = $2
+            FROM conversations c JOIN threads th ON th.conversation_id = c.id WHERE session_id = $1
+            """,
+            ref.session_id,
+            row.id,
+            row.created_at,
+        )
+
+    at_once = await left_by_first_turn(session.ref)
+    monkeypatch.setattr(writer.Change, "is_one_statement", False)
+    assert at_once is not None
+    assert tuple(at_once) == tuple(
+        await left_by_first_turn(session.ref._replace(session_id=session.id + "2"))
+    )
 
 
 async def test_of_racing_equal_replies_only_the_first_is_no_echo(session, second_http):

@@ -4,18 +4,20 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter
+from typing import NamedTuple
 from uuid import UUID
 
 import asyncpg
 
 from app.storage.branch import Body
 from app.storage.database import Connection, Executor
+from app.storage.digests import name_digest_sql
 from app.storage.paging import Page, Paging
 from app.storage.repositories.events import NewEvent
 from app.storage.repositories.jobs import AFTER_A_CHANGE, enqueue_sql
-from app.storage.repositories.sessions import Session
+from app.storage.repositories.sessions import UNSAVED, Session
 from app.storage.repositories.statistics import count_sql
-from app.storage.repositories.users import note_owner_sql
+from app.storage.repositories.users import owner_sql
 from app.storage.rows import ROW_COLUMNS, ROW_FIELDS, TurnRow
 
 _ANY_VERSION = 2**63 - 1
@@ -49,6 +51,19 @@ _COUNT = count_sql(
     tokens_saved="$8",
 )
 _STORED = _P | {"turn_number": "turn_number"}
+_OWNER = owner_sql(_P["user_id"], _P["has_user_message"])
+_INTO_CONVERSATION = f"""
+    turn AS (
+        INSERT INTO conversation_turns (conversation_id, body, {ROW_COLUMNS})
+        SELECT id, $3, {", ".join(_STORED.values())} FROM conversation
+        ON CONFLICT (id) DO UPDATE SET body = excluded.body, archive_id = NULL,
+            {", ".join(f"{name} = excluded.{name}" for name in ROW_FIELDS if name != "id")}
+    ), key AS (
+        INSERT INTO idempotency_keys (conversation_id, digest, fingerprint, turn_id)
+        SELECT id, $9, $4, {_P["id"]} FROM conversation WHERE $4::bytea IS NOT NULL
+    ), work AS ({_QUEUE_WORK}), counted AS ({_COUNT})
+    SELECT id, version, turn_number FROM conversation
+"""
 # One statement, so that the usual write is one round trip and holds the row lock for no longer. A new turn
 # ($10) gets its number here, since other threads take numbers while it is planned.
 _SAVE_TURN = f"""
@@ -65,21 +80,30 @@ _SAVE_TURN = f"""
             turn_count = turn_count + $10::bool::int, next_number = next_number + $10::bool::int,
             head_thread_id = CASE WHEN {_TAKES_THE_HEAD} THEN thread.id ELSE head_thread_id END,
             tokens = tokens + $5, cost_cents = cost_cents + $6,
-            tokens_saved = tokens_saved + $8, {note_owner_sql(_P["user_id"], _P["has_user_message"])},
+            tokens_saved = tokens_saved + $8, (is_shared, owner_id) = ({_OWNER}),
             last_turn_at = greatest(last_turn_at, {_P["created_at"]}), archived_at = NULL
         FROM thread WHERE c.id = $1
         RETURNING c.id, c.tenant, c.version,
             CASE WHEN $10 THEN next_number - 1 ELSE {_P["turn_number"]} END AS turn_number
-    ), turn AS (
-        INSERT INTO conversation_turns (conversation_id, body, {ROW_COLUMNS})
-        SELECT id, $3, {", ".join(_STORED.values())} FROM conversation
-        ON CONFLICT (id) DO UPDATE SET body = excluded.body, archive_id = NULL,
-            {", ".join(f"{name} = excluded.{name}" for name in ROW_FIELDS if name != "id")}
-    ), key AS (
-        INSERT INTO idempotency_keys (conversation_id, digest, fingerprint, turn_id)
-        SELECT id, $9, $4, {_P["id"]} FROM conversation WHERE $4::bytea IS NOT NULL
-    ), work AS ({_QUEUE_WORK}), counted AS ({_COUNT})
-    SELECT version, turn_number FROM conversation
+    ), {_INTO_CONVERSATION}
+"""
+# The same for a session's first turn. $1 and $2 are then its tenant and its id, and $10 the thread's name.
+_SAVE_FIRST_TURN = f"""
+    WITH conversation AS (
+        INSERT INTO conversations (
+            tenant, session_id, id_digest, version, turn_count, next_number, head_thread_id,
+            tokens, cost_cents, tokens_saved, is_shared, owner_id, last_turn_at
+        )
+        SELECT $1, $2, {name_digest_sql("$1", "$2")}, 1, 1, 2,
+            CASE WHEN $10::text IS NULL THEN {_P["thread_id"]}::uuid END,
+            $5, $6, $8, {_OWNER}, {_P["created_at"]}
+        FROM (SELECT false AS is_shared, NULL::text AS owner_id) before
+        ON CONFLICT DO NOTHING RETURNING id, tenant, version, {_P["turn_number"]}::int AS turn_number
+    ), thread AS (
+        INSERT INTO threads (id, conversation_id, name, version, head_id)
+        SELECT {_P["thread_id"]}, id, $10, version, CASE WHEN {_P["on_path"]} THEN {_P["id"]}::uuid END
+        FROM conversation
+    ), {_INTO_CONVERSATION}
 """
 _ADD_COST = f"""
     WITH turn AS (
@@ -94,6 +118,11 @@ _ADD_COST = f"""
 
 class KeyTaken(Exception):
     """A twin of the request has stored its turn in another thread."""
+
+
+class Saved(NamedTuple):
+    conversation_id: int
+    version: int
 
 
 @dataclass(slots=True)
@@ -119,16 +148,17 @@ async def save_turn(
     conversation_id: int,
     turn: TurnWrite,
     if_version: int = _ANY_VERSION,
-) -> int | None:
+) -> Saved | None:
     """Stores the turn, its key, its jobs and its counts, and gives a new row its number.
 
-    Returns the session's new version, or None if the thread has changed since `if_version`.
+    A conversation that is `UNSAVED` is stored with it. None if the thread has changed since `if_version`,
+    or the conversation exists by now.
     """
+    is_first = conversation_id == UNSAVED
     try:
         saved = await executor.fetchrow(
-            _SAVE_TURN,
-            conversation_id,
-            if_version,
+            _SAVE_FIRST_TURN if is_first else _SAVE_TURN,
+            *(session.ref if is_first else (conversation_id, if_version)),
             turn.data,
             turn.fingerprint,
             turn.row.tokens if turn.row.status == "COMPLETED" else 0,
@@ -136,7 +166,7 @@ async def save_turn(
             int(turn.row.status == "COMPLETED"),
             turn.tokens_saved,
             turn.key_digest,
-            turn.row.turn_number >= session.next_number,
+            session.thread_name if is_first else turn.row.turn_number >= session.next_number,
             *_row_values(turn.row),
         )
     except asyncpg.UniqueViolationError as error:
@@ -146,7 +176,7 @@ async def save_turn(
     if saved is None:
         return None
     turn.row.turn_number = saved["turn_number"]
-    return int(saved["version"])
+    return Saved(saved["id"], saved["version"])
 
 
 async def insert_turns(

@@ -90,14 +90,12 @@ class User(NamedTuple):
     last_turn_at: datetime
 
 
-def note_owner_sql(user_id: str, has_user_message: str) -> str:
-    """The assignments with which a stored turn keeps its conversation's owner right."""
+def owner_sql(user_id: str, has_user_message: str) -> str:
+    """A conversation's `is_shared` and `owner_id` after a turn, from what they were before it."""
     shares = f"({user_id}::text IS NULL OR {user_id} <> coalesce(owner_id, {user_id}))"
     is_shared = f"(is_shared OR {has_user_message} AND {shares})"
-    return f"""
-        is_shared = {is_shared},
-        owner_id = CASE WHEN {is_shared} THEN NULL WHEN {has_user_message} THEN {user_id} ELSE owner_id END
-    """
+    owner = f"CASE WHEN {is_shared} THEN NULL WHEN {has_user_message} THEN {user_id} ELSE owner_id END"
+    return f"{is_shared}, {owner}"
 
 
 def has_user_sql(user_id: str) -> str:
