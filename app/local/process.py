@@ -32,7 +32,10 @@ def wait_until(condition: Callable[[], object], timeout: float, interval: float 
 
 @dataclass
 class Child:
-    """Runs in a session of its own, so Ctrl-C reaches only the parent, which stops things in order."""
+    """Runs in a process group of its own, so Ctrl-C reaches only the parent, which stops things in order.
+
+    Not in a session of its own: Linux may share the cores out by session, and then ignores priorities.
+    """
 
     name: str
     command: Sequence[str | Path]
@@ -118,7 +121,7 @@ class Child:
                 user=self.user,
                 group=self.user,
                 extra_groups=None if self.user is None else [],
-                start_new_session=True,
+                process_group=0,
             )
 
 
