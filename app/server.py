@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -54,6 +55,8 @@ _FRONT_DOORS = (
     monitoring,
     console,
 )
+# Each time that the event loop wakes, it waits this long for a thread that works on a large text.
+_SWITCH_SECONDS = 0.0005
 _BEARER = {
     "type": "http",
     "scheme": "bearer",
@@ -70,6 +73,7 @@ def create_app() -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         await services.warm_up()
         _quieten_the_collector()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         following = asyncio.create_task(follow_erasures(services.database, settings.sweep_seconds))
         yield
         following.cancel()

@@ -71,7 +71,7 @@ class ContextWindowManager:
         vocabulary = family_of(request.model or DEFAULT_MODEL).vocabulary
         if not is_loaded(vocabulary):
             await asyncio.to_thread(encoding_for, vocabulary)
-        size = len(codec.encode([input, request.system, request.tools, request.response_format]))
+        size = codec.size_of([input, request.system, request.tools, request.response_format])
         default = window_budget(request.window, request.model) if request.window else DEFAULT_MAX_TOKENS
         budget = request.max_tokens or branch.policy.max_tokens or default
         calibration = await calibration_at(self._history, branch, request.model)

@@ -81,9 +81,11 @@ def _words(text: Reply) -> list[str]:
 def detect_courtesies(window: Window) -> Repeat | None:
     turns = [*window.earlier[1 - _COURTESY_ROUNDS :], window.turn]
     texts = [text for turn in turns for text in (turn.request, turn.reply) if text and not turn.has_calls]
-    if len(texts) < 2 * _COURTESY_ROUNDS or not (_is_courteous(texts[::2]) and _is_courteous(texts[1::2])):
+    if len(texts) < 2 * _COURTESY_ROUNDS or not all(
+        map(_is_courteous, (texts[-2:], texts[::2], texts[1::2]))
+    ):
         return None
-    if not _is_courteous(texts[-2:]) or any(map(_orders_text_back, window.earlier)):
+    if any(map(_orders_text_back, window.earlier)):
         return None
     return Repeat(
         "no_progress",

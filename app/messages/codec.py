@@ -1,5 +1,6 @@
 """JSON that keeps everything a caller may send: key order, NUL, lone surrogates and large integers."""
 
+import gc
 import json
 from typing import Any
 
@@ -9,8 +10,6 @@ from pydantic_core import PydanticSerializationError, to_json
 from app.errors import InvalidRequest
 
 MAX_DEPTH = 100
-
-_CONTAINERS = frozenset((dict, list))
 
 
 def _raw_of(value: Any) -> Any:
@@ -56,11 +55,16 @@ def decode(data: bytes) -> Any:
 
 
 def packed(value: Any) -> bytes:
-    """Only to be hashed. It is quicker than JSON, since no text is escaped."""
+    """Only to be hashed or measured. It is quicker than JSON, since no text is escaped."""
     try:
-        return msgspec.msgpack.encode(value)
+        return msgspec.msgpack.encode(value, enc_hook=_raw_of)
     except (UnicodeError, OverflowError):
         return encode(value)
+
+
+def size_of(value: Any) -> int:
+    """About what `encode` would write, at a tenth of its cost."""
+    return len(packed(value))
 
 
 def parse(data: bytes | str) -> Any:
@@ -91,17 +95,12 @@ def _finite(literal: str) -> float:
 
 
 def _check_depth(value: Any) -> None:
-    level = [value] if type(value) in _CONTAINERS else []
-    for _ in range(MAX_DEPTH + 1):
-        if not level:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        if not (level := gc.get_referents(*level)):  # all that the lists and objects hold, in one call
             return
-        level = [
-            child
-            for item in level
-            for child in (item.values() if type(item) is dict else item)
-            if type(child) in _CONTAINERS
-        ]
-    raise _too_deep()
+    if any(isinstance(child, dict | list) for child in level):
+        raise _too_deep()
 
 
 def _too_deep() -> InvalidRequest:

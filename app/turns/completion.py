@@ -46,7 +46,7 @@ async def completed_write(
     )
     if request.stopped:
         body.details["echo"] = request.stopped.model_dump(exclude_defaults=True)
-    data = body.encode()
+    data = await run_sized(opened.size + output.size, body.encode, is_light=True)
     # A cap's stop message is no reply of the model's, however often it comes.
     judgement = _UNJUDGED if done.is_capped else await echoes.judge(branch, body, row.created_at)
     verdict = judgement.verdict

@@ -1,11 +1,13 @@
 """Everything that a turn's row derives from its messages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from typing import Self
 
 from app.echo.exchange import Exchange
+from app.messages import codec
 from app.messages.identity import identity_of
 from app.messages.model import Message
 from app.messages.tokens import count_messages
@@ -21,6 +23,7 @@ class PreparedMessages:
 
     messages: list[Message]
     images: dict[bytes, bytes]
+    size: int
     tokens: int
     text_hash: bytes
     message_digests: list[int]
@@ -31,6 +34,7 @@ class PreparedMessages:
         return cls(
             messages=stored,
             images=images,
+            size=codec.size_of(stored),
             tokens=count_messages(stored),
             text_hash=_text_hash(messages),
             message_digests=digests_of(messages, digests),
@@ -44,7 +48,14 @@ class PreparedMessages:
 
 
 def digests_of(messages: Sequence[Message], keyed: Digests) -> list[int]:
-    return [keyed.as_bigint(identity_of(message)) for message in messages]
+    digest = _digester(keyed)
+    return [message.memo(digest) for message in messages]
+
+
+@lru_cache(maxsize=8)
+def _digester(keyed: Digests) -> Callable[[Message], int]:
+    """One function for each key, since a message remembers its results by function."""
+    return lambda message: keyed.as_bigint(identity_of(message))
 
 
 def _text_hash(messages: list[Message]) -> bytes:

@@ -152,7 +152,7 @@ class Leases:
         seen = opening.session_now() if opening else None
         check_message_count(self._settings, len(request.output))
         digests = await self._database.digests()
-        size = len(codec.encode(request.output))
+        size = codec.size_of(request.output)
         output = await run_sized(size, partial(PreparedMessages.of, request.output, digests))
 
         async def plan(session: Session) -> Plan[TurnResult | EchoRejected]:
@@ -171,7 +171,7 @@ class Leases:
                 raise InvalidRequest(f"{EMPTY_TURN}. Give an output, or fail the turn.")
             branch = await branch_before(self._database, session, row)
             row.revision += 1
-            opened = Body(opened.input, [], opened.details | (details or {}))
+            opened = Body(opened.input, [], opened.details | (details or {}), opened.size)
             try:
                 write = await completed_write(
                     self._echoes,

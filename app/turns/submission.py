@@ -129,7 +129,7 @@ class Submission:
         else:
             output = await self._prepare(request.output)
             change.images |= output.images
-            opened = Body(given.messages, [], self._details())
+            opened = Body(given.messages, [], self._details(), given.size)
             try:
                 write = await completed_write(
                     self.echoes,
@@ -158,9 +158,7 @@ class Submission:
         self._note_history(change, placement, row)
         if any(turn.row.on_path for turn in change.turns):
             change.branch = placement.branch
-        is_plain_opening = (
-            result.lease_id and session.is_thread_saved and not session.open_turn and not others
-        )
+        is_plain_opening = result.lease_id and not session.open_turn and not others
         return Plan(result, change, result.note_opening if is_plain_opening else None)
 
     async def _refuse_if_overtaken(self, session: Session) -> None:
@@ -330,7 +328,8 @@ class Submission:
         if earlier and (drafts := (await self.history.body(earlier)).drafts):
             body.details["drafts"] = drafts
         saved = tokens_saved_by(context) if context else 0
-        write = charged(TurnWrite(row, body, body.encode(), tokens_saved=saved), self.request)
+        data = await run_sized(given.size, body.encode, is_light=True)
+        write = charged(TurnWrite(row, body, data, tokens_saved=saved), self.request)
         return TurnResult(session, row, body, lease_id=lease_id, context=context), write
 
     async def _context(self, session: Session, placement: Placement, turn_id: UUID) -> Context | None:
@@ -352,7 +351,7 @@ class Submission:
         key = tuple(map(id, messages))
         if key not in self._prepared:
             self._prepared[key] = await run_sized(
-                len(codec.encode(messages)), partial(PreparedMessages.of, messages, self.digests)
+                codec.size_of(messages), partial(PreparedMessages.of, messages, self.digests)
             )
         return self._prepared[key]
 

@@ -65,19 +65,23 @@ class BodyLimit:
                 return await receive()
             message = await self._next_part(receive)
             is_whole = not message.get("more_body", False)
-            size = len(message.get("body", b""))
+            part = message.get("body", b"")
+            size = len(part)
             received += size
             self._check_size(received, is_streamed)
             if is_streamed:
                 return message
-            values.feed(message.get("body", b""))
-            if values.count > _MOST_VALUES:
-                raise PayloadTooLarge(f"The body holds over {_MOST_VALUES:,} JSON values. Send fewer.")
-            if received > _SMALL_BYTES:
-                if size > self._free_bytes:
-                    raise TooManyLargeBodies
+            if received <= _SMALL_BYTES:
+                values.feed(part)
+            elif size > self._free_bytes:
+                raise TooManyLargeBodies
+            else:
                 self._free_bytes -= size
                 held += size
+                # With `run_sized`, each part would wait anew behind the huge texts of others.
+                await asyncio.to_thread(values.feed, part)
+            if values.count > _MOST_VALUES:
+                raise PayloadTooLarge(f"The body holds over {_MOST_VALUES:,} JSON values. Send fewer.")
             return message
 
         try:

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from app.errors import InvalidRequest
+from app.messages import codec
 from app.settings import Settings
 from app.web.body_limit import BodyLimit, ValueCounter
 from app.web.errors import TooManyLargeBodies, UploadStalled
@@ -97,6 +99,16 @@ async def test_an_upload_that_stalls_is_given_up():
 async def test_deep_nesting_is_refused(session, depth):
     response = await session.http.post(f"{session.path}/context", content="[" * depth + "]" * depth)
     assert "100 levels" in problem(response, 422, "invalid_request")["detail"]
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ('{"a":', "}")])
+@pytest.mark.parametrize("innermost", ["0", '"text"', "[]", "{}"])
+def test_a_hundred_levels_pass_and_one_more_does_not(opening, closing, innermost):
+    around = 100 - (innermost in ("[]", "{}"))
+    deepest = opening * around + innermost + closing * around + " "
+    assert codec.parse(deepest) == json.loads(deepest)
+    with pytest.raises(InvalidRequest, match="100 levels"):
+        codec.parse(opening + deepest + closing)
 
 
 async def test_too_many_messages_are_refused(make_site):

@@ -14,6 +14,7 @@ CHAT = Chat()
 _ITEM = responses.ResponsesItem()
 _RESPONSES = responses.ResponsesMessage()
 _ANTHROPIC = anthropic.Anthropic()
+_TEXT_OR_NULL = (str, type(None))
 
 
 def dialect_of(raw: Json) -> Dialect:
@@ -33,17 +34,17 @@ def fault_of(raw: Any, *, any_role: bool = False) -> str | None:
     if not isinstance(raw, dict):
         return "must be an object"
     role, kind = raw.get("role"), raw.get("type")
-    if not isinstance(kind, str | None):
+    if not isinstance(kind, _TEXT_OR_NULL):
         return "has a `type` that is not a string"
     if role is None:
         return None if kind and kind != "message" else "needs a `role`, or the `type` of a Responses item"
     if not isinstance(role, str) or not (role in ROLES or (any_role and "content" in raw)):
         return f"has an unknown `role`; use one of {', '.join(ROLES)}"
-    if not (isinstance(raw.get("content"), str | None) or _is_objects(raw["content"])):
+    if not (isinstance(raw.get("content"), _TEXT_OR_NULL) or _is_objects(raw["content"])):
         return "has a `content` that is not a string, null or a list of parts"
     if raw.get("tool_calls") is not None and not _is_objects(raw["tool_calls"]):
         return "has `tool_calls` that are not a list of objects"
-    if not isinstance(raw.get("tool_call_id"), str | None):
+    if not isinstance(raw.get("tool_call_id"), _TEXT_OR_NULL):
         return "has a `tool_call_id` that is not a string"
     return None
 
