@@ -215,6 +215,7 @@ async def large_results(rig: Rig, results: Results) -> None:
         alone = median([await send(gateway, 100_000) for _ in range(15)])
         one = await send(gateway, len(text))
         six = asyncio.gather(*(send(gateway, len(text)) for _ in range(6)))
+        await asyncio.sleep(0)  # this process encodes the six first, which is no time of the gateway's
         beside, memory = [], 0
         while not six.done():
             beside.append(await send(gateway, 100_000))
