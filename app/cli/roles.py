@@ -35,7 +35,6 @@ HeartbeatFile = Annotated[
 # Longer than clients and load balancers keep an idle connection, so the server is not first to close it.
 _KEEP_ALIVE_SECONDS = 75
 _PROCESS_HUNG_SECONDS = 60
-_WORKER_NICENESS = 10  # on a machine that it shares with the API, requests come first
 _BANNER = """
 Antiecho is ready at {url}  (console: {url}/, API reference: {url}/docs)
 Its data folder is {folder}. Ctrl-C stops it. Record a turn:
@@ -125,7 +124,6 @@ def worker(heartbeat_file: HeartbeatFile = None) -> None:
     from app.cli.heartbeat import touch_while_consuming
 
     settings, celery = _configured()
-    os.nice(_WORKER_NICENESS)
     if heartbeat_file is not None:
         touch_while_consuming(celery, _writable(heartbeat_file))
     # Celery warns against root because of pickled messages. These are JSON.

@@ -32,10 +32,7 @@ def wait_until(condition: Callable[[], object], timeout: float, interval: float 
 
 @dataclass
 class Child:
-    """Runs in a process group of its own, so Ctrl-C reaches only the parent, which stops things in order.
-
-    Not in a session of its own: Linux may share the cores out by session, and then ignores priorities.
-    """
+    """Runs in a session of its own, so Ctrl-C reaches only the parent, which stops things in order."""
 
     name: str
     command: Sequence[str | Path]
@@ -121,7 +118,7 @@ class Child:
                 user=self.user,
                 group=self.user,
                 extra_groups=None if self.user is None else [],
-                process_group=0,
+                start_new_session=True,
             )
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -67,7 +66,6 @@ def run_stack(
 ) -> NoReturn:
     """Runs until a signal, and then stops everything: the API first, the database last."""
     stops = StopRequests()
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # inherited, so that `stty tostop` stops no role that logs
     with DataDir(settings.data_dir) as folder:
         _claim(folder)
         address = Address.free(host, port)

@@ -1,9 +1,7 @@
 """Real Celery workers, and what makes up for a lost message or a lost worker."""
 
 import asyncio
-import os
 
-import psutil
 import pytest
 
 from app.jobs.broker import _broker_url
@@ -16,13 +14,6 @@ from workers.handlers import handlers_for
 
 def test_every_kind_of_job_has_a_handler_but_webhooks_without_an_address(services):
     assert set(handlers_for(services)) == set(JobKind) - {JobKind.WEBHOOK}
-
-
-async def test_a_worker_yields_the_cores_to_the_api(worker, api, session):
-    await session.record("Where is my parcel?", "In Lisbon.")
-    await session.caught_up()
-    assert os.getsid(worker.pid) == os.getsid(api.pid)  # between sessions, Linux may ignore priorities
-    assert psutil.Process(worker.pid).nice() > psutil.Process(api.pid).nice()
 
 
 async def test_the_sweep_finds_a_job_whose_nudge_was_lost(worker, session, sql):
