@@ -1,6 +1,7 @@
 """Thin tasks. What there is to do stands in the jobs table, so each is safe to lose or to run twice."""
 
 import asyncio
+from contextlib import suppress
 from functools import cache
 
 import structlog
@@ -19,6 +20,7 @@ from workers.handlers import handlers_for
 SWEEP_TASK = "antiecho.sweep"
 
 _DRAIN_SECONDS = 10  # short enough for a worker to stop soon after it is asked to
+_NUDGE_WAIT_SECONDS = 0.1
 
 _log = structlog.get_logger()
 
@@ -38,7 +40,8 @@ class _Process:
                 await queue_due_work(self._services.database)
                 await statistics.merge(self._services.database)
             if await self._jobs.drain(_DRAIN_SECONDS):
-                await self._services.nudger.send()
+                with suppress(TimeoutError):  # its thread goes on, and the next task need not wait for it
+                    await asyncio.wait_for(self._services.nudger.send(), _NUDGE_WAIT_SECONDS)
         except StorageUnavailable as error:
             _log.warning("database_unreachable", detail=error.detail)
         finally:

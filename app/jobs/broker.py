@@ -29,6 +29,8 @@ def create_broker(settings: Settings) -> Celery:
         task_publish_retry=False,
         broker_connection_timeout=_SILENCE_SECONDS,
         broker_transport_options={
+            # A nudge may be lost. Acknowledging one on a silent connection would hold up the next.
+            "ack_emulation": False,
             "socket_timeout": _SILENCE_SECONDS,
             "socket_connect_timeout": _SILENCE_SECONDS,
             "health_check_interval": _SILENCE_SECONDS,  # by default, a silent Redis idles a worker for 51 s
