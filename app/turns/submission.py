@@ -68,8 +68,11 @@ class Submission:
     async def plan(self, session: Session) -> Plan[TurnResult | EchoRejected]:
         try:
             return await self._plan(session)
-        except TurnErased:
-            # It may be another request's open turn that was forgotten since the session was read.
+        except (TurnErased, MustWait) as obstacle:
+            # Since the session was read, another request's open turn may have been forgotten. Or this
+            # request's own twin has opened its turn, which a later read of a thread shows without its key.
+            if isinstance(obstacle, MustWait) and obstacle.session.now == session.now:
+                raise
             latest = await self.history.session(session.ref, self.key_digest, thread=self.request.thread)
             if latest.version == session.version:
                 raise

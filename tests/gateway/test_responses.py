@@ -8,13 +8,15 @@ import openai
 import pytest
 
 from app.errors import StorageUnavailable
+from app.gateway import turn as gateway_turn
 from app.gateway.protocols.responses import Responses
 from app.gateway.protocols.responses_stream import event_bytes
 from app.gateway.provider_ids import ProviderIds
+from app.turns import submission
 from tests.gateway.chats import ADVICE, COMPLAINT, OTHER_ADVICE, assistant, tokens_in, user
 from tests.gateway.responding import STOP_MESSAGE, STYLES, Responder, checked_events, looking
 from tests.support.provider import custom_call, searching, thinking
-from tests.support.sessions import SessionClient, ok
+from tests.support.sessions import SessionClient, eventually, ok
 from tests.support.upstream import Failure, Raw, Reply, call
 
 CIRCLE = "Let me check the settings of the router once more, since that may be the cause. "
@@ -356,6 +358,48 @@ async def test_a_chained_request_is_refused_if_its_place_could_not_be_looked_up(
         ok(await session.post("/v1/responses", **second), 503)
     ok(await session.post("/v1/responses", **second))
     assert len(await session.turns()) == len(model.requests) == 2
+
+
+async def test_a_chained_request_that_takes_over_from_its_twin_keeps_its_place(
+    own_gateway, upstream, monkeypatch
+):
+    gate, has_read, may_go_on, has_joined = Event(), asyncio.Event(), asyncio.Event(), asyncio.Event()
+    cut = Reply("It is cold.", gate=gate, cut_after=1, cut_cleanly=False)
+    session = SessionClient(await own_gateway())
+    model = upstream.model("Hello.", "It is warm.", "Good day.", cut, "It is cold.")
+    in_thread, is_open = submission.in_thread, gateway_turn.is_open
+
+    async def say(text, previous=None, key=None, **fields):
+        fields |= {"previous_response_id": ok(previous)["id"]} if previous else {}
+        headers = {"Idempotency-Key": key} if key else {}
+        body = {"model": model.name, "input": text, **fields}
+        return await session.http.post(f"{session.path}/v1/responses", json=body, headers=headers)
+
+    async def late_in_thread(*arguments):
+        if not has_read.is_set():
+            has_read.set()
+            await may_go_on.wait()
+        return await in_thread(*arguments)
+
+    async def watched_is_open(*arguments):
+        has_joined.set()
+        return await is_open(*arguments)
+
+    await say("And Rome?", await say("Hi"))  # its thread holds the head
+    opening = await say("Good day")
+    monkeypatch.setattr(submission, "in_thread", late_in_thread)
+    monkeypatch.setattr(gateway_turn, "is_open", watched_is_open)
+    late = asyncio.create_task(say("And Oslo?", opening, "k"))
+    await has_read.wait()
+    twin = asyncio.create_task(say("And Oslo?", opening, "k", stream=True))
+    await eventually(lambda: asyncio.sleep(0, len(model.requests) == 4))
+    may_go_on.set()
+    await has_joined.wait()
+    gate.set()
+    await twin
+    assert ok(await late)
+    turn = ok(await session.http.get(f"{session.path}/turns/{late.result().headers['X-Turn-Id']}"))
+    assert (turn["parent_id"], len(model.requests)) == (opening.headers["X-Turn-Id"], 5)
 
 
 @pytest.mark.parametrize("how", ["forget", "erase a turn"])
