@@ -61,7 +61,6 @@ class GatewayTurn:
     _stem: bytes
     _submitted: TurnRequest
     _routing: Routing
-    _may_fork: bool
 
     def __init__(self, services: Services, request: GatewayRequest) -> None:
         self._services = services
@@ -246,11 +245,10 @@ class GatewayTurn:
     def _prepare(self, *, has_commands: bool, waits: bool = True) -> None:
         request, options = self._request, self._request.options
         messages, is_chained = request.fields.messages, request.fields.is_chained
-        # A second request that goes on from one reply starts a thread of its own, and waits for nobody.
-        self._may_fork = waits and is_chained and request.parent_id is not None and not options.on_busy
         self._routing = Routing(
             is_inferred=request.ref is None,
             waits_for="session" if options.on_busy and waits else "thread",
+            may_fork=waits and is_chained and not (options.on_busy or options.thread),
             has_commands=has_commands,
             found=self.session,
         )
@@ -260,7 +258,7 @@ class GatewayTurn:
             parent_id=request.parent_id,
             thread=options.thread,
             user_id=options.user_id,
-            on_busy=(options.on_busy or "wait") if waits and not self._may_fork else "reject",
+            on_busy=(options.on_busy or "wait") if waits else "reject",
             lease_seconds=self._services.settings.gateway_lease_seconds,
             model=request.fields.model,
         )
@@ -301,11 +299,6 @@ class GatewayTurn:
         seen, self._seen = self._seen, None
         try:
             return await submit(self.session.ref, seen=seen)
-        except SessionBusy:
-            if not self._may_fork:
-                raise
-            self._submitted.history, self._submitted.parent_id, self._submitted.on_busy = "full", None, "wait"
-            return await submit(self.session.ref)
         except NotContinued:
             self.session = await self._services.history.session(await self._inferred([]))
             return await submit(self.session.ref)

@@ -123,11 +123,13 @@ class Routing:
     """How a gateway request finds its place in a session.
 
     `waits_for` says whose open turn makes it busy. With "nothing", a whole turn is stored beside an open one.
+    One that `may_fork` starts a thread of its own if its parent's is busy.
     `found` is the session as it stood when the request came.
     """
 
     is_inferred: bool = False
     waits_for: Literal["thread", "session", "nothing"] = "thread"
+    may_fork: bool = False
     has_commands: bool = True
     intervention: Intervention = Intervention()
     found: Session | None = None

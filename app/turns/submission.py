@@ -68,11 +68,8 @@ class Submission:
     async def plan(self, session: Session) -> Plan[TurnResult | EchoRejected]:
         try:
             return await self._plan(session)
-        except (TurnErased, MustWait) as obstacle:
-            # Since the session was read, another request's open turn may have been forgotten. Or this
-            # request's own twin has opened its turn, which a later read of a thread shows without its key.
-            if isinstance(obstacle, MustWait) and obstacle.session.now == session.now:
-                raise
+        except TurnErased:
+            # It may be another request's open turn that was forgotten since the session was read.
             latest = await self.history.session(session.ref, self.key_digest, thread=self.request.thread)
             if latest.version == session.version:
                 raise
@@ -181,6 +178,8 @@ class Submission:
         request = self.request
         if isinstance(request.parent_id, UUID) and not is_retry:
             session = await self._in_thread_of_parent(session, request.parent_id)
+            if self.routing and self.routing.may_fork and (is_busy(session) or session.waiter_ids):
+                session = session.in_new_thread()
         is_told = is_retry or request.thread or request.parent_id or self._is_inferred
         may_choose = request.history == "full" and not is_told
         if not may_choose:  # waiting then needs no placement
@@ -202,6 +201,8 @@ class Submission:
         """The turn's thread and its place there. Unless it may choose, that is `session`'s thread."""
         request, history, routing = self.request, self.history, self.routing
         branch = await named_branch(history.database, session, request.parent_id)
+        if branch.thread_id != session.thread_id:  # it has left its parent's thread, now or at its first try
+            branch = session.branch
         if request.history == "new" or not request.input:
             return session, Placement(branch, request.input)
         if self._sent is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 from threading import Event
 
 import openai
@@ -142,6 +143,70 @@ async def test_two_requests_that_go_on_from_one_reply_do_not_wait_for_each_other
     assert (await client.send("And Oslo?", **previous)).output_text == "Oslo is cold."
     gate.set()
     assert (await slow).output_text == "Rome is warm."
+
+
+async def chained(session, model, text, previous=None, headers=None, **fields):
+    fields |= {"previous_response_id": ok(previous)["id"]} if previous else {}
+    body = {"model": model.name, "input": text, **fields}
+    return await session.http.post(f"{session.path}/v1/responses", json=body, headers=headers)
+
+
+async def turn_of(session, response):
+    return ok(await session.http.get(f"{session.path}/turns/{response.headers['X-Turn-Id']}"))
+
+
+async def test_a_chained_request_waits_for_its_named_thread_and_keeps_its_parent(
+    gateway_http, upstream, sql
+):
+    gate, named = Event(), {"X-Thread-Id": "travel"}
+    session = SessionClient(gateway_http)
+    model = upstream.model("Hello.", Reply("Rome is warm.", gate=gate), "Oslo is cold.")
+    first = await chained(session, model, "Hi", headers=named)
+    slow = asyncio.create_task(chained(session, model, "And Rome?", first, named))
+    await eventually(lambda: asyncio.sleep(0, len(model.requests) == 2))
+    second = asyncio.create_task(chained(session, model, "And Oslo?", first, named))
+    await eventually(lambda: sql.fetchval("SELECT count(*) FROM waiters"))
+    gate.set()
+    turns = [await turn_of(session, await each) for each in (slow, second)]
+    assert [turn["parent_id"] for turn in turns] == [first.headers["X-Turn-Id"]] * 2
+
+
+async def test_the_retry_of_a_request_that_started_a_thread_leaves_the_other_thread_alone(
+    gateway_http, upstream
+):
+    gate, key = Event(), {"Idempotency-Key": "oslo"}
+    session = SessionClient(gateway_http)
+    model = upstream.model("Hello.", Reply("Rome is warm.", gate=gate), Failure(), "Oslo is cold.")
+    first = await chained(session, model, "Hi")
+    slow = asyncio.create_task(chained(session, model, "And Rome?", first))
+    await eventually(lambda: asyncio.sleep(0, len(model.requests) == 2))
+    assert (await chained(session, model, "And Oslo?", first, key)).is_error
+    gate.set()
+    rome = await turn_of(session, await slow)
+    oslo = await turn_of(session, await chained(session, model, "And Oslo?", first, key))
+    assert (oslo["status"], oslo["parent_id"]) == ("COMPLETED", None)
+    branches = [await session.turns(thread=turn["thread_id"]) for turn in (rome, oslo)]
+    assert [[turn["id"] for turn in branch] for branch in branches] == [
+        [first.headers["X-Turn-Id"], rome["id"]],
+        [oslo["id"]],
+    ]
+
+
+async def test_the_retry_of_a_chained_request_waits_for_its_thread_and_keeps_its_parent(
+    gateway_http, upstream, sql
+):
+    gate, key = Event(), {"Idempotency-Key": "oslo"}
+    session = SessionClient(gateway_http)
+    model = upstream.model("Hello.", Failure(), Reply("Rome is warm.", gate=gate), "Oslo is cold.")
+    first = await chained(session, model, "Hi")
+    assert (await chained(session, model, "And Oslo?", first, key)).is_error
+    slow = asyncio.create_task(chained(session, model, "And Rome?", first))
+    await eventually(lambda: asyncio.sleep(0, len(model.requests) == 3))
+    retry = asyncio.create_task(chained(session, model, "And Oslo?", first, key))
+    await eventually(lambda: sql.fetchval("SELECT count(*) FROM waiters"))
+    gate.set()
+    turns = [await turn_of(session, await each) for each in (slow, retry)]
+    assert [turn["parent_id"] for turn in turns] == [first.headers["X-Turn-Id"]] * 2
 
 
 @pytest.mark.parametrize("style", ["chained", "conversation"])
@@ -368,12 +433,7 @@ async def test_a_chained_request_that_takes_over_from_its_twin_keeps_its_place(
     session = SessionClient(await own_gateway())
     model = upstream.model("Hello.", "It is warm.", "Good day.", cut, "It is cold.")
     in_thread, is_open = submission.in_thread, gateway_turn.is_open
-
-    async def say(text, previous=None, key=None, **fields):
-        fields |= {"previous_response_id": ok(previous)["id"]} if previous else {}
-        headers = {"Idempotency-Key": key} if key else {}
-        body = {"model": model.name, "input": text, **fields}
-        return await session.http.post(f"{session.path}/v1/responses", json=body, headers=headers)
+    say, key = partial(chained, session, model), {"Idempotency-Key": "k"}
 
     async def late_in_thread(*arguments):
         if not has_read.is_set():
@@ -389,16 +449,16 @@ async def test_a_chained_request_that_takes_over_from_its_twin_keeps_its_place(
     opening = await say("Good day")
     monkeypatch.setattr(submission, "in_thread", late_in_thread)
     monkeypatch.setattr(gateway_turn, "is_open", watched_is_open)
-    late = asyncio.create_task(say("And Oslo?", opening, "k"))
+    late = asyncio.create_task(say("And Oslo?", opening, key))
     await has_read.wait()
-    twin = asyncio.create_task(say("And Oslo?", opening, "k", stream=True))
+    twin = asyncio.create_task(say("And Oslo?", opening, key, stream=True))
     await eventually(lambda: asyncio.sleep(0, len(model.requests) == 4))
     may_go_on.set()
     await has_joined.wait()
     gate.set()
     await twin
     assert ok(await late)
-    turn = ok(await session.http.get(f"{session.path}/turns/{late.result().headers['X-Turn-Id']}"))
+    turn = await turn_of(session, late.result())
     assert (turn["parent_id"], len(model.requests)) == (opening.headers["X-Turn-Id"], 5)
 
 
