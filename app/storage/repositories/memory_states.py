@@ -55,9 +55,11 @@ async def read_epoch(executor: Executor, conversation_id: int, model: str | None
 
 
 async def hold_epoch(connection: Connection, conversation_id: int) -> int:
-    """Keeps erasures out until a worker's transaction ends."""
-    # A crash that loses this also loses the end of its job, so writers need not wait for a flush.
-    await connection.execute("SET LOCAL synchronous_commit = off")
+    """Keeps erasures out until a worker's transaction ends.
+
+    Writers wait for its flush. That can't be skipped: a job may outlive a crash of Postgres, and would then
+    note as done what the crash has lost.
+    """
     await connection.execute("SELECT FROM conversations WHERE id = $1 FOR SHARE", conversation_id)
     epoch, _ = await read_epoch(connection, conversation_id)
     return epoch
