@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import nullcontext
 from functools import partial
 from itertools import cycle, islice
+from pathlib import Path
 from random import Random
 from statistics import median
 from time import monotonic
@@ -23,20 +24,32 @@ def main():
     parser.add_argument("--faults", type=int, default=60, help="default: 60")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sabotage", choices=SABOTAGES, help="break this guarantee on purpose")
+    parser.add_argument(
+        "--keep", type=Path, help="a new folder for the database and logs, if there are findings"
+    )
     by_name = {fault.__name__: fault for fault in FAULTS}
     parser.add_argument("--only", nargs="+", choices=by_name, default=by_name, help="the kinds of fault")
     arguments = parser.parse_args()
+    if arguments.keep and arguments.keep.exists():
+        parser.error(f"{arguments.keep} exists already. Give --keep a new folder.")
     faults = [by_name[name] for name in islice(cycle(arguments.only), arguments.faults)]
     Random(arguments.seed).shuffle(faults)
 
     started = monotonic()
-    with (
-        running_cluster() as cluster,
-        sabotaged(cluster.database_url, arguments.sabotage) if arguments.sabotage else nullcontext(),
-    ):
-        announce = partial(_announce, len(faults), started)
-        ledger = uvloop.run(run_chaos(cluster, arguments.seed, arguments.turns, faults, on_fault=announce))
-    _print_report(ledger, faults, monotonic() - started)
+    with running_cluster() as cluster:
+        run = run_chaos(
+            cluster,
+            arguments.seed,
+            arguments.turns,
+            faults,
+            on_fault=partial(_announce, len(faults), started),
+        )
+        with sabotaged(cluster.database_url, arguments.sabotage) if arguments.sabotage else nullcontext():
+            ledger = uvloop.run(run)
+        _print_report(ledger, faults, monotonic() - started)
+        if arguments.keep and ledger.violations:
+            cluster.keep(arguments.keep)
+            print(f"The database and the logs are in {arguments.keep}")
     return 1 if ledger.violations else 0
 
 

@@ -16,13 +16,17 @@ _READERS = 4
 _HAS_WORK = """
     SELECT EXISTS (SELECT FROM jobs WHERE parked_at IS NULL) OR EXISTS (SELECT FROM forgets WHERE NOT erased)
 """
+_UNINDEXED = """
+    SELECT id, on_path FROM conversation_turns t
+    WHERE status = 'COMPLETED' AND NOT EXISTS (SELECT FROM indexed_turns WHERE turn_id = t.id)
+"""
 
 
 async def check(ledger, client, database_url):
     sql = await asyncpg.connect(database_url)
     try:
         await _check_jobs_end(ledger, sql)
-        indexed = {str(row[0]) for row in await sql.fetch("SELECT turn_id FROM indexed_turns")}
+        unindexed = {str(turn_id): on_path for turn_id, on_path in await sql.fetch(_UNINDEXED)}
         in_storage = await _markers_in_storage(sql)
     finally:
         await sql.close()
@@ -30,12 +34,12 @@ async def check(ledger, client, database_url):
 
     async def read():
         for session in sessions:
-            await _check_session(ledger, client, session, indexed, in_storage)
+            await _check_session(ledger, client, session, unindexed, in_storage)
 
     await asyncio.gather(*(read() for _ in range(_READERS)))
 
 
-async def _check_session(ledger, client, session, indexed, in_storage):
+async def _check_session(ledger, client, session, unindexed, in_storage):
     path = f"/api/sessions/{session.id}"
     stored = await _listed(client, f"{path}/turns", branch="all")
     threads = await _listed(client, f"{path}/threads")
@@ -43,9 +47,7 @@ async def _check_session(ledger, client, session, indexed, in_storage):
     _check_events(ledger, session, stored, await _listed(client, "/api/events", session_id=session.id))
     for marker in session.erased_markers() & in_storage.keys():
         ledger.report("erased_text_back", f"{marker} of {session.id} is still in {in_storage[marker]}")
-    for turn in stored:
-        if turn["status"] == "COMPLETED" and turn["id"] not in indexed:
-            ledger.report("job_not_done", f"{_marker_of(turn)} was never indexed")
+    _check_index(ledger, session, stored, unindexed)
     if session.policy is None:
         _check_turns(ledger, session, stored)
         for thread in threads:
@@ -66,6 +68,15 @@ async def _check_jobs_end(ledger, sql):
         await asyncio.sleep(0.1)
     for job in await sql.fetch("SELECT kind, target, attempts, last_error FROM jobs"):
         ledger.report("job_not_done", str(dict(job)))
+
+
+def _check_index(ledger, session, stored, unindexed):
+    """Only active branches are indexed, and where requests may pass, a retry replaces an earlier try."""
+    tries = {turn.key: turn.attempts for turn in session.turns} if session.may_pass else {}
+    for turn in stored:
+        if turn["id"] in unindexed and (unindexed[turn["id"]] or tries.get(_marker_of(turn), 1) == 1):
+            where = f"turn {turn['id']} of {session.id}, under {session.policy},"
+            ledger.report("job_not_done", f"{where} was never indexed")
 
 
 def _check_turns(ledger, session, stored):

@@ -1,6 +1,7 @@
 """Two API processes, two workers and beat with their own servers and network, and what can befall them."""
 
 import os
+import shutil
 import signal
 import time
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ _SETTINGS = {
 
 class Cluster:
     def __init__(self, servers, network, provider):
+        self._folder = servers.folder
         self.network, self.provider = network, provider
         self.postgres, self.redis = servers.postgres, servers.redis
         self.database_url = servers.create_database()
@@ -49,6 +51,14 @@ class Cluster:
     @property
     def processes(self):
         return [*self.apis, *self.workers, self.beat]
+
+    def keep(self, folder):
+        """Stops everything, and copies the servers' data and all logs."""
+        for process in self.processes:
+            process.kill()
+        for server in (self.postgres, self.redis):
+            server.close()
+        shutil.copytree(self._folder, folder, symlinks=True)
 
 
 @contextmanager

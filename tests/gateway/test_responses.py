@@ -155,9 +155,7 @@ async def turn_of(session, response):
     return ok(await session.http.get(f"{session.path}/turns/{response.headers['X-Turn-Id']}"))
 
 
-async def test_a_chained_request_waits_for_its_named_thread_and_keeps_its_parent(
-    gateway_http, upstream, sql
-):
+async def test_a_chained_request_waits_for_its_named_thread_and_keeps_its_parent(gateway_http, upstream, sql):
     gate, named = Event(), {"X-Thread-Id": "travel"}
     session = SessionClient(gateway_http)
     model = upstream.model("Hello.", Reply("Rome is warm.", gate=gate), "Oslo is cold.")
