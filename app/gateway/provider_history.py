@@ -28,14 +28,14 @@ _ORPHAN_HEADING = "[Result of an earlier call]"
 async def linked(services: Services, request: GatewayRequest) -> GatewayRequest:
     """The request with its session and its place, and with a body that the provider can follow."""
     await request.ids.require_owned()
-    fields = request.fields
+    unlinked, fields = request, request.fields
     link = fields.previous_id or _conversation_key(request)
     try:
         rows = await request.ids.find(list(filter(None, (link, *fields.item_ids))))
         if rows.keys() - {link}:
             request = await _with_items(services, request, rows)
         if link in rows and rows[link].session_id:
-            request = await _continuing(services, request, rows[link])
+            request = await _continuing(services, replace(request, unlinked=unlinked), rows[link])
         elif link in rows and await _follows_a_purge(services, request, rows[link]):
             request = _from_stored_history(request, has_its_calls=False)
     except StorageUnavailable:  # the request's rules say what happens in an outage

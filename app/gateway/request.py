@@ -67,6 +67,7 @@ class GatewayRequest:
     ids: ProviderIds
     client_body: Json
     parent_id: UUID | None = None  # the turn whose reply it names
+    unlinked: "GatewayRequest | None" = None  # as it was before that turn was looked up
     mismatch: Mismatch = field(default_factory=Mismatch)
     has_lost_its_place: bool = False  # what it names could not be looked up
 

@@ -19,7 +19,7 @@ from app.gateway.errors import NothingToAnswer, ToolLoop, TurnInterrupted
 from app.gateway.in_flight import HeldLease, InFlightRequests
 from app.gateway.model_calls import Delivery, Draft, ModelCalls
 from app.gateway.protocols.base import Reply
-from app.gateway.provider_history import save_ids
+from app.gateway.provider_history import linked, save_ids
 from app.gateway.request import GatewayRequest
 from app.gateway.response import GatewayResponse
 from app.gateway.rules import Rules
@@ -33,7 +33,7 @@ from app.retention.service import forget
 from app.services import Services
 from app.storage.database import unless_silent
 from app.turns.commit import Retry
-from app.turns.errors import EchoRejected, LeaseLost
+from app.turns.errors import EchoRejected, LeaseLost, PlaceErased
 from app.turns.schemas import Cap, Drafted, Intervention, OnEcho
 from app.turns.sent_history import FORGOTTEN_REPLY
 from app.web.errors import InternalError
@@ -54,18 +54,22 @@ class GatewayCall:
     def __init__(self, services: Services, in_flight: InFlightRequests, request: GatewayRequest) -> None:
         self._services = services
         self._in_flight = in_flight
-        self._request = request
         self._response = GatewayResponse(request)
+        self._take(request)
+        self._verdicts: list[Verdict] = []  # of the drafts that were withheld
+        self._withheld: list[Draft] = []
+        self._attempts = 0
+        self._held = ExitStack()
+
+    def _take(self, request: GatewayRequest) -> None:
+        services = self._services
+        self._request = self._response.request = request
         self._gate = StreamGate(self._response)
         self._calls = ModelCalls(self._response, self._gate)
         self._turn = GatewayTurn(services, request)
         self._rules = Rules(
             request, services.history.last_policy(request.caller.tenant, request.ref), services.windows
         )
-        self._verdicts: list[Verdict] = []  # of the drafts that were withheld
-        self._withheld: list[Draft] = []
-        self._attempts = 0
-        self._held = ExitStack()
 
     async def respond(self) -> Response:
         self._in_flight.start(self._run_traced())
@@ -112,12 +116,23 @@ class GatewayCall:
             if not self._rules.passes_in_outage:
                 raise
             return await self._pass_unrecorded()
+        except PlaceErased:
+            return await self._answer_from_a_new_place()
         if turn.opened.replayed:
             return await self._replay()
         lease = self._hold_lease()
         if not self._rules.only_observes and (cap := await turn.cap_reached()):
             return await self._stop_at(cap)
         return await self._draft_until_delivered(lease)
+
+    async def _answer_from_a_new_place(self) -> None:
+        """The reply that it names was erased since it was looked up. It is answered as if it had come now."""
+        request = self._request
+        again = await linked(self._services, request.unlinked) if request.unlinked else request
+        if again.parent_id == request.parent_id:
+            raise PlaceErased
+        self._take(again)
+        await self._answer()
 
     async def _find(self) -> None:
         if self._request.has_lost_its_place or not self._request.caller.is_confirmed:

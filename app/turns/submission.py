@@ -1,7 +1,8 @@
 """Plans one request to record or open a turn, against the session as it stands."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
@@ -28,7 +29,7 @@ from app.storage.rows import TurnRow, new_turn_id, require_row
 from app.turns.commit import Change, Plan
 from app.turns.completion import charged, complete_row, completed_write, spend_details
 from app.turns.content import PreparedMessages
-from app.turns.errors import EchoRejected, IdempotencyKeyReused, TurnInProgress
+from app.turns.errors import EchoRejected, IdempotencyKeyReused, PlaceErased, TurnInProgress
 from app.turns.events import rejection_of_whole_turn
 from app.turns.inference import NotContinued, link_of
 from app.turns.lock import MustWait, Waiter
@@ -83,7 +84,8 @@ class Submission:
             session = await in_thread(database, session, earlier.thread_id)
             if not _may_reopen(earlier, session):
                 return Plan(await self._replay(session, earlier))
-        session, placement, others = await self._find_free_place(session, is_retry=earlier is not None)
+        with _placing():
+            session, placement, others = await self._find_free_place(session, is_retry=earlier is not None)
         self.check_count(len(placement.input) + len(request.output or ()))
         if not placement.input and request.output == []:
             raise InvalidRequest(
@@ -362,6 +364,14 @@ class Submission:
     def _details(self) -> dict[str, Any]:
         metadata = {"metadata": self.request.metadata} if self.request.metadata else {}
         return metadata | spend_details(self.request)
+
+
+@contextmanager
+def _placing() -> Iterator[None]:
+    try:
+        yield
+    except TurnErased:
+        raise PlaceErased from None
 
 
 def _may_reopen(row: TurnRow, session: Session) -> bool:

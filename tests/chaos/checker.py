@@ -113,7 +113,7 @@ def _check_replies(ledger, session, stored):
         found = completed.get(call.id)
         if found and _texts(found)[-2:] != [call.input, call.output]:
             ledger.report("reply_lost", f"{name} is not stored as its client got it")
-        is_owed = call.is_promised or not (call.output or session.follows_a_deletion(call))
+        is_owed = call.is_promised or not call.output
         if not found and is_owed and not session.may_be_gone(call):
             ledger.report("reply_lost", f"{name} is missing")
 

@@ -95,14 +95,6 @@ class SessionLedger:
     def may_be_gone(self, turn):
         return turn.deletion is not None or any(wipe.answered > turn.started for wipe in self.wipes)
 
-    def follows_a_deletion(self, call):
-        """Whether the turn that it goes on from was being erased while it ran, so that it may get a 410."""
-        earlier = [each for each in self.turns[: self.turns.index(call)] if each.agent == call.agent]
-        deletions = (each.deletion for each in earlier if each.deletion)
-        return any(
-            each.started < call.reported_erased_at and each.answered > call.started for each in deletions
-        )
-
     def erased_markers(self, before=inf):
         return {turn.key for turn in self.turns if self.gone_since(turn) < before}
 

@@ -13,6 +13,7 @@ from app.gateway import turn as gateway_turn
 from app.gateway.protocols.responses import Responses
 from app.gateway.protocols.responses_stream import event_bytes
 from app.gateway.provider_ids import ProviderIds
+from app.messages.model import Message
 from app.turns import submission
 from tests.gateway.chats import ADVICE, COMPLAINT, OTHER_ADVICE, assistant, tokens_in, user
 from tests.gateway.responding import STOP_MESSAGE, STYLES, Responder, checked_events, looking
@@ -458,6 +459,42 @@ async def test_a_chained_request_that_takes_over_from_its_twin_keeps_its_place(
     assert ok(await late)
     turn = await turn_of(session, late.result())
     assert (turn["parent_id"], len(model.requests)) == (opening.headers["X-Turn-Id"], 5)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "remembered"),
+    [("DELETE", "/turns/{}", ["Hi", "Hello."]), ("POST", "/forget", []), ("DELETE", "", [])],
+)
+async def test_a_chained_request_is_answered_if_its_parent_goes_just_after_it_was_looked_up(
+    own_gateway, upstream, monkeypatch, method, path, remembered
+):
+    session, model = SessionClient(await own_gateway()), upstream.model("Hello.", "Noted.", "I have none.")
+    parent = await chained(session, model, "My PIN is 4711.", await chained(session, model, "Hi"))
+    before_it_opens(monkeypatch, partial(session.request, method, path.format(parent.headers["X-Turn-Id"])))
+    ok(await chained(session, model, "What is my PIN?", parent))
+    assert "previous_response_id" not in model.requests[-1]
+    assert [Message(item).text for item in model.requests[-1]["input"]] == [*remembered, "What is my PIN?"]
+
+
+async def test_a_chained_request_that_is_overtaken_by_a_purge_goes_with_it(
+    own_gateway, upstream, monkeypatch
+):
+    session, model = SessionClient(await own_gateway()), upstream.model("Hello.")
+    parent = await chained(session, model, "Hi")
+    before_it_opens(monkeypatch, partial(session.request, "DELETE", params={"purge": "true"}))
+    refused = await chained(session, model, "And Rome?", parent)
+    assert (refused.json()["error"]["code"], len(model.requests)) == ("turn_erased", 1)
+
+
+def before_it_opens(monkeypatch, change):
+    open_turn = gateway_turn.GatewayTurn.open
+
+    async def late_open(*arguments, **options):
+        monkeypatch.setattr(gateway_turn.GatewayTurn, "open", open_turn)
+        ok(await change())
+        await open_turn(*arguments, **options)
+
+    monkeypatch.setattr(gateway_turn.GatewayTurn, "open", late_open)
 
 
 @pytest.mark.parametrize("how", ["forget", "erase a turn"])
