@@ -68,6 +68,15 @@ async def choose_thread(
     return thread, await place_history(history, thread, thread.branch, sent)
 
 
+async def keep_thread(history: History, session: Session, sent: SentHistory) -> tuple[Session, Placement]:
+    """For a retry. Its first try may have left the thread empty, and another agent have started in it."""
+    alignment = await align(history, session.branch, sent, needs_reply=True)
+    if alignment.continues or not await alignment.search.opening():
+        return session, await _placed(history, session, alignment)
+    thread = session.in_new_thread()
+    return thread, await place_history(history, thread, thread.branch, sent)
+
+
 async def extension_of(history: History, session: Session, sent: SentHistory) -> Placement | None:
     """Its place at the head, if the history holds all of the active branch."""
     alignment = await align(history, session.branch, sent, needs_reply=True)

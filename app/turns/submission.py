@@ -38,6 +38,7 @@ from app.turns.placement import (
     choose_thread,
     extension_of,
     is_busy,
+    keep_thread,
     place_history,
     placement_of,
     with_flags_saved,
@@ -91,7 +92,8 @@ class Submission:
             raise InvalidRequest(
                 "All of `input` is stored already and `output` is empty, so there is no turn."
             )
-        change = Change(session, [], spans_threads=self._waits_for == "session")
+        has_moved = earlier is not None and earlier.thread_id != session.thread_id
+        change = Change(session, [], spans_threads=self._waits_for == "session" or has_moved)
         turn_id = earlier.id if earlier else new_turn_id()
         parent, new_input = placement.branch.tip, placement.input
         for other in others:
@@ -200,7 +202,7 @@ class Submission:
         return session, placement, [other for other in busy if other.thread_id != session.thread_id]
 
     async def _place(self, session: Session, may_choose: bool) -> tuple[Session, Placement]:
-        """The turn's thread and its place there. Unless it may choose, that is `session`'s thread."""
+        """The turn's thread and its place there. Unless it may choose, it starts from `session`'s thread."""
         request, history, routing = self.request, self.history, self.routing
         branch = await named_branch(history.database, session, request.parent_id)
         if branch.thread_id != session.thread_id:  # it has left its parent's thread, now or at its first try
@@ -220,6 +222,8 @@ class Submission:
             raise NotContinued
         if may_choose:
             return await choose_thread(history, session, self._sent, may_start=routing is not None)
+        if routing and not (request.thread or request.parent_id):
+            return await keep_thread(history, session, self._sent)
         return session, await place_history(
             history, session, branch, self._sent, needs_reply=routing is not None
         )

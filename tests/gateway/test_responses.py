@@ -486,6 +486,27 @@ async def test_a_chained_request_that_is_overtaken_by_a_purge_goes_with_it(
     assert (refused.json()["error"]["code"], len(model.requests)) == ("turn_erased", 1)
 
 
+@pytest.mark.parametrize("is_taken", [True, False])
+@pytest.mark.parametrize(("method", "path"), [("POST", "/forget"), ("DELETE", "")])
+async def test_a_retry_leaves_its_empty_thread_only_to_an_agent_that_has_taken_it(
+    gateway_http, upstream, method, path, is_taken
+):
+    session, model = SessionClient(gateway_http), upstream.model("Hello.", "Good day.", Failure(), "A.", "B.")
+    say, key = partial(chained, session, model), {"Idempotency-Key": "rome"}
+    for history in ([user("Hi")], [user("Morning")]):
+        ok(await say(history))
+    ok(await session.request(method, path))
+    rome = [user("Morning"), assistant("Good day."), user("And Rome?")]
+    assert (await say(rome, headers=key)).is_error
+    [failed] = await session.turns(branch="all")
+    others = [[user("Morning"), assistant("Good day."), user("And Oslo?")]] * is_taken
+    answers = [*[await say(history) for history in others], await say(rome, headers=key)]
+    turns = [await turn_of(session, answer) for answer in answers]
+    assert (turns[0]["thread_id"], turns[-1]["id"]) == (failed["thread_id"], failed["id"])
+    for turn in turns:
+        assert [each["id"] for each in await session.turns(thread=turn["thread_id"])] == [turn["id"]]
+
+
 def before_it_opens(monkeypatch, change):
     open_turn = gateway_turn.GatewayTurn.open
 
