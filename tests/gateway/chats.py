@@ -67,6 +67,13 @@ class Received(NamedTuple):
         return self.message.content
 
 
+async def was_called(model, times):
+    async def has_been():
+        return len(model.requests) >= times
+
+    await eventually(has_been)
+
+
 class Chat:
     def __init__(self, session, upstream):
         self.session = session
@@ -109,10 +116,7 @@ class Chat:
         self.history += [result(call, outcome) for call in self.history[-1]["tool_calls"]]
 
     async def model_was_called(self, times):
-        async def was_called():
-            return len(self.model.requests) >= times
-
-        await eventually(was_called)
+        await was_called(self.model, times)
 
     async def all_turns(self):
         return await self.session.turns(branch="all")
