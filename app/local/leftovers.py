@@ -48,7 +48,10 @@ def _kill(is_leftover: Callable[[psutil.Process], bool]) -> None:
 
 
 def is_alive(process: psutil.Process) -> bool:
+    """A process shows as a zombie once its first thread ends, but holds its ports until its last one does."""
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
     except psutil.Error:
         return False

@@ -3,7 +3,8 @@ import sys
 
 import psutil
 
-from app.local.leftovers import is_alive
+from app.local.address import Address
+from app.local.leftovers import TAG_VARIABLE, is_alive, kill_tagged, tag_of
 from app.local.process import Child, wait_until
 from app.local.stack import Supervisor
 
@@ -32,6 +33,24 @@ def test_a_child_that_ignores_the_request_to_stop_is_killed_with_its_own_childre
     child.stop(timeout=0.05)
     assert child.exit_code == -9
     assert wait_until(lambda: not is_alive(grandchild), 30)
+
+
+def test_a_leftover_with_threads_has_let_go_of_its_port_once_it_is_killed(tmp_path):
+    server = (
+        "import socket, threading, time\n"
+        "listener = socket.create_server(('127.0.0.1', 0))\n"
+        "memory = b'x' * 400_000_000\n"  # which the last thread frees before it closes the port
+        "for _ in range(8): threading.Thread(target=time.sleep, args=[120]).start()\n"
+        "print(listener.getsockname()[1], flush=True)"
+    )
+    for _ in range(3):
+        with subprocess.Popen(
+            [sys.executable, "-c", server], env={TAG_VARIABLE: tag_of(tmp_path)}, stdout=subprocess.PIPE
+        ) as leftover:
+            port = int(leftover.stdout.readline())
+            kill_tagged(tmp_path)
+            assert Address.free("127.0.0.1", port).port == port
+            assert not is_alive(psutil.Process(leftover.pid))  # though nobody has reaped it
 
 
 def test_the_supervisor_outlasts_a_restart_that_fails(tmp_path):
