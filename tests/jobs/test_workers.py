@@ -50,6 +50,7 @@ async def test_jobs_are_done_after_a_kill_and_after_redis_falls_silent(
     beat, worker = servers.beat(env), servers.worker(env)
     try:
         async with database.transaction() as holder:
+            await holder.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # a start may be slow
             await holder.execute("LOCK conversation_turns")  # so that the worker is in the job when it dies
             await eventually(lambda: database.fetchval("SELECT claims FROM jobs"))
             worker.kill()
