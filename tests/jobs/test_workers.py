@@ -33,6 +33,11 @@ async def proxy(servers):
 async def test_jobs_are_done_after_a_kill_and_after_redis_falls_silent(
     servers, idle_database_url, database, proxy
 ):
+    async def is_held_up():
+        return await database.fetchval(
+            "SELECT count(*) FROM pg_locks WHERE relation = 'memory_states'::regclass AND NOT granted"
+        )
+
     async def is_done():
         return await database.fetchval("SELECT count(*) = 0 FROM jobs WHERE kind = 'summarize'")
 
@@ -46,15 +51,15 @@ async def test_jobs_are_done_after_a_kill_and_after_redis_falls_silent(
     target = await database.fetchval(
         "INSERT INTO conversations (tenant, session_id) VALUES ('t', 's') RETURNING id"
     )
-    await queue.enqueue(database, target, JobKind.SUMMARIZE)
     beat, worker = servers.beat(env), servers.worker(env)
     try:
         async with database.transaction() as holder:
             await holder.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # a start may be slow
-            await holder.execute("LOCK conversation_turns")  # so that the worker is in the job when it dies
-            await eventually(lambda: database.fetchval("SELECT claims FROM jobs"))
+            await holder.execute("LOCK memory_states")  # so that the worker is in the job when it dies
+            await queue.enqueue(database, target, JobKind.SUMMARIZE)
+            await eventually(is_held_up)
             worker.kill()
-        assert await database.fetchval("SELECT count(*) FROM jobs") == 1
+        assert await database.fetchval("SELECT claims FROM jobs WHERE kind = 'summarize'") >= 1
         worker.start()
         await eventually(is_done)
         proxy.swallow(new_ones=False)
