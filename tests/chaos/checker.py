@@ -72,9 +72,16 @@ async def _check_jobs_end(ledger, sql):
 
 def _check_index(ledger, session, stored, unindexed):
     """Only active branches are indexed, and where requests may pass, a retry replaces an earlier try."""
-    tries = {turn.key: turn.attempts for turn in session.turns} if session.may_pass else {}
+    retried = {call.key: call for call in session.turns if session.may_pass and call.attempts > 1}
+    copies = Counter(map(_marker_of, stored))
+
+    def is_replaced(turn):
+        """Its client got another reply, or another try is stored too."""
+        call = retried.get(_marker_of(turn))
+        return call is not None and (_texts(turn)[-1] != call.output or copies[call.key] > 1)
+
     for turn in stored:
-        if turn["id"] in unindexed and (unindexed[turn["id"]] or tries.get(_marker_of(turn), 1) == 1):
+        if turn["id"] in unindexed and (unindexed[turn["id"]] or not is_replaced(turn)):
             where = f"turn {turn['id']} of {session.id}, under {session.policy},"
             ledger.report("job_not_done", f"{where} was never indexed")
 
