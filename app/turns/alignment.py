@@ -222,12 +222,20 @@ class Search:
         last_remembered = max((index for index in replies if digests[index] in remembered), default=0)
         kept = remembered - self.gone
         last_kept = max((index for index, digest in enumerate(digests) if digest in kept), default=0)
+        unstored: set[int] = set()
         for index in replies:
             asked, reply, before = digests[index - 1], digests[index], digests[max(0, index - 2)]
             is_reply_lost = reply in (self.gone if index < last_kept else lost)  # it may be said again later
             if reply not in seen and asked in (self.gone if index < last_remembered else lost):
                 self.gone.add(reply)
                 lost.add(reply)  # a reply may come as several items
+            elif (
+                reply in remembered
+                and reply not in self.sent.blank
+                and (asked in lost or index - 1 in unstored)
+            ):
+                self.gone.add(reply)  # its question was forgotten unanswered, and it was said again later
+                unstored.add(index)
             elif asked not in seen and is_reply_lost and self._messages[index - 1].role == "user":
                 self.gone.add(asked)
             elif seen.isdisjoint((asked, reply)) and _mark_after(before) in self._gone_marks:

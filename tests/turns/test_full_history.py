@@ -247,6 +247,18 @@ async def test_a_forgotten_reply_that_was_said_again_is_kept_from_an_unrecorded_
     assert await placed(session, "q0 sorry q1 sorry unstored sorry q2 a2 q3") == (3, "q3")
 
 
+@pytest.mark.parametrize("reply", ["sorry", "well sorry"])
+async def test_the_reply_to_a_question_forgotten_in_flight_may_be_said_again(session, reply):
+    replies = [assistant(word) for word in reply.split()]
+    await session.open([user("q0")], history="full")
+    ok(await session.post("/forget"))
+    history = [user("q0"), *replies]  # as an observed client gets it all the same
+    for question, answer in (("q1", [assistant("a1")]), ("q2", replies), ("q3", [assistant("a3")])):
+        assert (await placed(session, [*history, user(question)], answer))[1] == question
+        history += [user(question), *answer]
+    assert await placed(session, [*history, user("q4")]) == (4, "q4")
+
+
 @pytest.mark.parametrize("seed", range(20))
 async def test_outages_and_erasures_around_a_stock_reply_never_fork_or_store_twice(session, seed):
     chance, history, kept, seen = random.Random(seed), [], [], set()
@@ -260,6 +272,12 @@ async def test_outages_and_erasures_around_a_stock_reply_never_fork_or_store_twi
             kept = []
         elif action < 0.45 and kept:
             ok(await session.request("DELETE", f"/turns/{kept.pop(chance.randrange(len(kept)))}"))
+        elif action < 0.53:  # it was forgotten in flight, and its client got the reply
+            await session.open(talk(" ".join([*history, question])), history="full")
+            ok(await session.post("/forget"))
+            seen.add(question)
+            kept = []
+            history += [question, answer]
         else:
             turn = await session.record(talk(" ".join([*history, question])), answer, history="full")
             assert seen.isdisjoint(texts(turn["input"]))
